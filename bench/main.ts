@@ -3,10 +3,18 @@ import { down, env, up } from '../infra/local/index.ts';
 import { Kube } from '../services/lib/kube/client.ts';
 import { claim } from './claim.ts';
 import { egress } from './egress.ts';
-import { asTable, summarize } from './report.ts';
+import { asTable, summarize, type Figure, type Measure } from './report.ts';
+import type { Run } from './run.ts';
 import { state } from './state.ts';
 
-const BENCHMARKS = { claim, state, egress };
+type Benchmark = (run: Run) => Promise<Measure[]>;
+
+/** Those that need no pods come first, while no cluster takes the machine from them. */
+const BENCHMARKS: Record<string, Benchmark> = {
+  claim: onCluster(claim),
+  state: onCluster(state),
+  egress: onCluster(egress),
+};
 const OWN_CLUSTER = { name: 'bench', offline: true };
 
 function positive(text: string): number {
@@ -18,35 +26,48 @@ const command = program
   .name('npm run -s bench --')
   .description('Prints each figure beside its floor, from one run.')
   .addArgument(
-    new Argument('[name]', 'the benchmark; all by default').choices(Object.keys(BENCHMARKS)),
+    new Argument('[names...]', 'the benchmarks; all by default').choices(Object.keys(BENCHMARKS)),
   )
   .option('--json', 'print JSON')
   .option('--rounds <count>', 'samples of each figure', positive)
+  .option('--size <count>', 'how many sandboxes, claims or streams to pile up', positive)
   .option('--cluster <name>', 'use this running cluster, and not one of its own')
   .parse();
-const { json, rounds, cluster } = command.opts<{
+const { json, rounds, size, cluster } = command.opts<{
   json?: boolean;
   rounds?: number;
+  size?: number;
   cluster?: string;
 }>();
 
-const done = new AbortController();
-try {
+let connected: Promise<Kube> | undefined;
+
+async function connect(): Promise<Kube> {
   Object.assign(process.env, await (cluster ? env({ name: cluster }) : up(OWN_CLUSTER)));
-  const kube = await Kube.connect();
-  const results: Record<string, ReturnType<typeof summarize>> = {};
-  for (const [name, run] of Object.entries(BENCHMARKS)) {
-    if ((command.args[0] ?? name) !== name) continue;
-    console.error(`Measuring ${name}`);
-    results[name] = summarize(await run(kube, done.signal, rounds));
-  }
-  console.log(
-    json ? JSON.stringify(results, null, 2) : Object.values(results).map(asTable).join('\n\n'),
-  );
-} catch (error) {
-  console.error(`bench: ${(error as Error).message}`);
-  process.exitCode = 1;
-} finally {
-  done.abort();
-  if (!cluster) await down(OWN_CLUSTER);
+  return Kube.connect();
 }
+
+function onCluster(
+  measure: (kube: Kube, signal: AbortSignal, rounds?: number, size?: number) => Promise<Measure[]>,
+): Benchmark {
+  return async ({ signal, rounds, size }) =>
+    measure(await (connected ??= connect()), signal, rounds, size);
+}
+
+const results: Record<string, Figure[]> = {};
+for (const [name, benchmark] of Object.entries(BENCHMARKS)) {
+  if (command.args.length > 0 && !command.args.includes(name)) continue;
+  console.error(`Measuring ${name}`);
+  const done = new AbortController();
+  try {
+    results[name] = summarize(await benchmark({ signal: done.signal, rounds, size }));
+    if (!json) console.log(`${asTable(results[name])}\n`);
+  } catch (error) {
+    console.error(`bench: ${name}: ${(error as Error).message}`);
+    process.exitCode = 1;
+  } finally {
+    done.abort();
+  }
+}
+if (json) console.log(JSON.stringify(results, null, 2));
+if (connected && !cluster) await down(OWN_CLUSTER);
