@@ -7,7 +7,7 @@ import { startCheckpoints } from './checkpoint/start.ts';
 import { startClaims } from './claim/reconcile.ts';
 import { startCommits } from './commit/start.ts';
 import { Jobs } from './jobs.ts';
-import { startMounts, type MountSettings } from './mounts/reconcile.ts';
+import { startMounts } from './mounts/reconcile.ts';
 import { poolReconciler } from './pool/reconcile.ts';
 import { Queue } from './queue.ts';
 import { reconcileSandbox } from './sandbox/reconcile.ts';
@@ -21,12 +21,11 @@ const AFTER_CLAIM_MS = 100;
 
 /** Keeps every object as its spec says, until `signal` fires. */
 export async function startControllers(
-  given: Omit<ControllerWorld, 'jobs' | 'image'>,
+  given: Omit<ControllerWorld, 'jobs'>,
   workers: { readonly sandboxes: number; readonly pools: number },
-  mounts: MountSettings,
   signal: AbortSignal,
 ): Promise<void> {
-  const world = { ...given, image: mounts.image, jobs: new Jobs(signal) };
+  const world = { ...given, jobs: new Jobs(signal) };
   const { pools, templates, sandboxes, pods, policies, jobs } = world;
   const poolQueue = new Queue(poolReconciler(world), workers.pools, signal);
   const sandboxQueue = new Queue((key) => reconcileSandbox(world, key), workers.sandboxes, signal);
@@ -62,7 +61,7 @@ export async function startControllers(
   keepIdentities(world, signal);
   startSleep(world, signal);
   startCheckpoints(world, (key) => sandboxQueue.add(key), signal);
-  await startMounts(world, mounts, signal);
+  await startMounts(world, signal);
   await startClaims(world, signal);
   await startCommits(world, signal);
   await startAutoscalers(world, signal);

@@ -109,12 +109,10 @@ await runService(Settings, async (env, stopping) => {
       {
         ...{ ...world, kube, events: new Events(kube), runtimes },
         resumeMetered: resumeThrough(env.MANAGER_URL, keyring),
-      },
-      { sandboxes: env.SANDBOX_WORKERS, pools: env.SANDBOX_SET_WORKERS },
-      {
-        namespace,
+        systemNamespace: namespace,
         image: { name: env.MOUNT_HELPER_IMAGE, pullSecrets: env.PULL_SECRETS?.split(',') ?? [] },
       },
+      { sandboxes: env.SANDBOX_WORKERS, pools: env.SANDBOX_SET_WORKERS },
       term,
     );
     tendRestores({ kube, agents, pods: world.pods }, term);

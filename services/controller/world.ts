@@ -16,6 +16,7 @@ export interface ControllerWorld extends World {
   readonly kube: Kube;
   readonly events: Events;
   readonly image: OwnImage;
+  readonly systemNamespace: string;
   /** Of sandboxes. */
   readonly jobs: Jobs;
   readonly resumeMetered: ResumeMetered;

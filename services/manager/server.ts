@@ -9,7 +9,7 @@ import { NodeAgents } from '../lib/node/agents.ts';
 import { CallerSecrets } from '../lib/profile/secrets.ts';
 import { watchWorld } from '../lib/sandbox/world.ts';
 import { loadKeyring } from '../lib/secrets/load.ts';
-import { log } from '../lib/service/log.ts';
+import { every } from '../lib/service/every.ts';
 import { Issuer } from '../lib/tokens/issuer.ts';
 import { createApp } from './app.ts';
 import { openBackends } from './backends.ts';
@@ -82,11 +82,7 @@ export async function startManager(
 ): Promise<Manager> {
   const api = await assemble(kube, env, signal);
   await after?.(api.world.sandboxes);
-  const sweep = () =>
-    api.idempotency
-      .sweep(Date.now())
-      .catch((err: unknown) => log.warn({ err }, 'Cannot sweep Leases'));
-  const sweeping = setInterval(sweep, SWEEP_MS);
+  every(SWEEP_MS, 'sweep Leases', () => api.idempotency.sweep(Date.now()), signal);
 
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: UPLOAD_MS },
@@ -104,7 +100,7 @@ export async function startManager(
       const closing = setInterval(() => server.closeIdleConnections(), 100);
       await Promise.all([once(server.close(), 'close'), api.builds?.interrupt()]);
       await api.builds?.interrupt();
-      for (const timer of [closing, sweeping]) clearInterval(timer);
+      clearInterval(closing);
     },
   };
 }

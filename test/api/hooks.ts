@@ -89,9 +89,12 @@ export async function restartControllers(meanwhile = async () => {}) {
   const settings = { keyring: testKeyring, issuer: anIssuer(), agents, policies, idPrefix: 'pre-' };
   const world = await watchWorld(kube, settings, term.signal);
   await startControllers(
-    { ...world, kube, events: new Events(kube), runtimes: () => ({}), resumeMetered },
+    {
+      ...{ ...world, kube, events: new Events(kube), runtimes: () => ({}), resumeMetered },
+      systemNamespace: 'default',
+      image: { name: 'helper', pullSecrets: [] },
+    },
     { sandboxes: 100, pools: 10 },
-    { namespace: 'default', image: { name: 'helper', pullSecrets: [] } },
     term.signal,
   );
 }

@@ -8,13 +8,12 @@ import { LABEL } from '../../crds/labels.ts';
 import { run } from '../../infra/local/host/command.ts';
 import { CHECKPOINTS, SANDBOX_SETS, TRAFFIC_POLICIES } from '../../services/lib/kube/resources.ts';
 import { api } from '../support/api.ts';
-import { createNamespace, kube, Pool } from '../support/cluster.ts';
+import { NAMESPACES, createNamespace, kube, Pool } from '../support/cluster.ts';
 import { rejection, until } from '../support/until.ts';
 import { newestPython } from './clients/python.ts';
 import { baseImage, testImage } from './images.ts';
 import { programmed } from './network-rig.ts';
 
-const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
 const LOOK_UP = 'getent hosts kubernetes.default.svc.cluster.local';
 
 describe('template builds', () => {

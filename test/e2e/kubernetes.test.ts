@@ -6,14 +6,13 @@ import { conditionOf } from '../../services/lib/kube/conditions.ts';
 import { SANDBOX_CLAIMS, SANDBOXES } from '../../services/lib/kube/resources.ts';
 import { idOf } from '../../services/lib/sandbox/id.ts';
 import { extensions } from '../support/api.ts';
-import { createNamespace, edit, kube, Pool, sandboxById } from '../support/cluster.ts';
+import { NAMESPACES, createNamespace, edit, kube, Pool, sandboxById } from '../support/cluster.ts';
 import { applyExample, EXAMPLES, readExample, resourceOf } from '../support/examples.ts';
 import { hasEvent, podFor, reaches, ready, when } from '../support/sandboxes.ts';
 import { rejection, until } from '../support/until.ts';
 import { baseImage, testImage } from './images.ts';
 import { handleOf, sh } from './shell.ts';
 
-const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
 const MEMORY_LIMIT =
   'cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; true';
 

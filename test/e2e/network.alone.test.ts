@@ -18,7 +18,7 @@ import {
   SANDBOXES,
 } from '../../services/lib/kube/resources.ts';
 import { CALLER_RULES } from '../../services/lib/network/caller.ts';
-import { createNamespace, edit, kube } from '../support/cluster.ts';
+import { NAMESPACES, createNamespace, edit, kube } from '../support/cluster.ts';
 import { callerRules } from '../support/network.ts';
 import { podFor, ready, templateOf, temporarySandboxes } from '../support/sandboxes.ts';
 import { together } from '../support/together.ts';
@@ -235,7 +235,6 @@ describe("a sandbox's network", () => {
     async 'is refused rules that would not hold'() {
       const namespace = await createNamespace();
       const labels = { 'pod-security.kubernetes.io/enforce': 'privileged' };
-      const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
       await edit(NAMESPACES, { metadata: { name: namespace } }, { metadata: { labels } });
       const securityContext = { capabilities: { add: ['NET_ADMIN'] } };
       const template = templateOf({ image, securityContext }, { nodeName: 'node-1' });

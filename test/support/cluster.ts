@@ -5,7 +5,7 @@ import { randomName } from '../../services/lib/sandbox/id.ts';
 import { isReady } from '../../services/lib/sandbox/state.ts';
 import { until } from './until.ts';
 
-const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
+export const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
 const ACCOUNTS = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
 
 /** An admin's client for the cluster under test. */

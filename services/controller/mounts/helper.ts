@@ -2,7 +2,7 @@ import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import type { Index } from '../../lib/kube/cache.ts';
 import {
-  controlledBy,
+  collectedWith,
   keyOf,
   VOLUME_CLAIMS,
   type Key,
@@ -89,10 +89,7 @@ export function helperFor(
       labels: { [LABEL.mountHelper]: pod.metadata.uid!, 'sidecar.istio.io/inject': 'false' },
       annotations: { [ANNOTATION.mountsFor]: keyOf(pod) },
       // `kubectl drain` stops at a pod with no owner, and the sandbox may be in another namespace.
-      ownerReferences: controlledBy(VOLUME_CLAIMS, claim).map((owner) => ({
-        ...owner,
-        blockOwnerDeletion: false,
-      })),
+      ownerReferences: collectedWith(VOLUME_CLAIMS, claim),
     },
     spec: {
       containers: [container],

@@ -10,7 +10,7 @@ import { stateOf } from '../../lib/sandbox/state.ts';
 import { DomainError, type ErrorCode } from '../../lib/service/errors.ts';
 import { Queue, type Result } from '../queue.ts';
 import { report, type Change } from '../sandbox/status.ts';
-import type { ControllerWorld, OwnImage } from '../world.ts';
+import type { ControllerWorld } from '../world.ts';
 import { BY_SANDBOX, hasEnded, servedKeyOf } from './helper.ts';
 import { mount } from './mount.ts';
 import { release } from './release.ts';
@@ -91,21 +91,11 @@ async function reconcile(world: MountWorld, key: Key): Promise<Result> {
 const concernsUs = (sandbox: Sandbox | undefined): boolean =>
   !!sandbox && (mountsOf(sandbox).length > 0 || !!conditionOf(sandbox, MOUNTED));
 
-export interface MountSettings {
-  /** Ours, for the twins' claims. */
-  readonly namespace: string;
-  readonly image: OwnImage;
-}
-
 /** Keeps each sandbox's volumes mounted for as long as it has a pod, until `signal` fires. */
-export async function startMounts(
-  given: ControllerWorld,
-  { namespace }: MountSettings,
-  signal: AbortSignal,
-): Promise<void> {
-  const { kube, sandboxes, pods } = given;
+export async function startMounts(given: ControllerWorld, signal: AbortSignal): Promise<void> {
+  const { kube, sandboxes, pods, systemNamespace } = given;
   const helpers = await new Store(kube, PODS, { labelSelector: LABEL.mountHelper }).sync(signal);
-  const twins = await Twins.watch(kube, namespace, helpers, signal);
+  const twins = await Twins.watch(kube, systemNamespace, helpers, signal);
   const world = { ...given, helpers, twins };
 
   const queue = new Queue((key) => reconcile(world, key), WORKERS, signal);

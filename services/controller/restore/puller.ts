@@ -1,4 +1,4 @@
-import { controlledBy, PODS, type Pod } from '../../lib/kube/resources.ts';
+import { collectedWith, PODS, type Pod } from '../../lib/kube/resources.ts';
 
 const RESOURCES = { cpu: '10m', memory: '32Mi' };
 /** How long the node agent may take to see an image that has arrived. */
@@ -30,10 +30,7 @@ export function pullerFor(pod: Pod, image: string): Pod {
     metadata: {
       namespace: pod.metadata.namespace,
       name: pullerNameOf(pod),
-      ownerReferences: controlledBy(PODS, pod).map((owner) => ({
-        ...owner,
-        blockOwnerDeletion: false,
-      })),
+      ownerReferences: collectedWith(PODS, pod),
     },
     spec: {
       nodeName,

@@ -129,6 +129,10 @@ export function controlledBy(
   return [{ apiVersion, kind, name, uid, controller: true, blockOwnerDeletion: true }];
 }
 
+/** For what its owner's deletion need not wait for. To block that takes further rights on some clusters. */
+export const collectedWith = (resource: Resource<KubeObject>, owner: KubeObject) =>
+  controlledBy(resource, owner).map((each) => ({ ...each, blockOwnerDeletion: false }));
+
 /** The library's types say Date, but JSON brings a string. */
 export const createdAtMs = ({ metadata }: KubeObject): number =>
   new Date(metadata.creationTimestamp!).getTime();

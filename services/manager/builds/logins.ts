@@ -1,7 +1,7 @@
 import { ANNOTATION } from '../../../crds/labels.ts';
 import type { SandboxTemplate } from '../../../crds/sandbox-template.ts';
 import { hasStatus, ignoring } from '../../lib/kube/errors.ts';
-import { controlledBy, SANDBOX_TEMPLATES, SECRETS } from '../../lib/kube/resources.ts';
+import { collectedWith, SANDBOX_TEMPLATES, SECRETS } from '../../lib/kube/resources.ts';
 import { listed } from '../../lib/sandbox/pod.ts';
 import type { World } from '../../lib/sandbox/world.ts';
 import { DomainError } from '../../lib/service/errors.ts';
@@ -37,8 +37,7 @@ export async function storeLogin(
       ? templates.update(known, () => ({ metadata: { annotations } }))
       : templates.create({ metadata, spec }).catch(ignoring(409)));
   }
-  const [owner] = controlledBy(SANDBOX_TEMPLATES, holder);
-  const ownerReferences = [{ ...owner!, blockOwnerDeletion: false }];
+  const ownerReferences = collectedWith(SANDBOX_TEMPLATES, holder);
   const auths = { [registry]: { username, password } };
   await kube
     .create(SECRETS, {

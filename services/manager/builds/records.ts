@@ -2,7 +2,7 @@ import { gunzipSync, gzipSync } from 'node:zlib';
 import { LABEL } from '../../../crds/labels.ts';
 import type { Kube } from '../../lib/kube/client.ts';
 import { ignoring } from '../../lib/kube/errors.ts';
-import { CONFIG_MAPS, controlledBy, keyOf, type Resource } from '../../lib/kube/resources.ts';
+import { CONFIG_MAPS, collectedWith, keyOf, type Resource } from '../../lib/kube/resources.ts';
 import type { Keyring } from '../../lib/secrets/keyring.ts';
 import type { LogEntry } from './journal.ts';
 import type { Size } from './recipe.ts';
@@ -90,8 +90,7 @@ export class Records {
 
   async writeLog({ object }: Build, entries: readonly LogEntry[]): Promise<void> {
     const [namespace, name] = [this.namespace, `${object.metadata.name}-log`];
-    const [owner] = controlledBy(CONFIG_MAPS, object);
-    const ownerReferences = [{ ...owner!, blockOwnerDeletion: false }];
+    const ownerReferences = collectedWith(CONFIG_MAPS, object);
     const log = { metadata: { namespace, name, ownerReferences }, data: this.#seal(name, entries) };
     // It has one writer, so the patch names no version.
     const patched = await this.kube.patch(CONFIG_MAPS, log, log).catch(ignoring(404));

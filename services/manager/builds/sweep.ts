@@ -1,4 +1,4 @@
-import { log } from '../../lib/service/log.ts';
+import { every } from '../../lib/service/every.ts';
 import { sweepSteps } from './cache.ts';
 import { sweepLogins } from './logins.ts';
 import { settled } from './settle.ts';
@@ -33,11 +33,6 @@ export async function sweep(site: Site, now: number): Promise<void> {
 
 /** Every replica does it, until `signal` fires. Each write is one that is safe to lose to another. */
 export function keepTidy(site: Site, signal: AbortSignal): void {
-  const every = (ms: number, work: () => Promise<void>): void => {
-    const attempt = () => work().catch((err: unknown) => log.warn({ err }, 'Cannot sweep builds'));
-    const timer = setInterval(attempt, ms).unref();
-    signal.addEventListener('abort', () => clearInterval(timer));
-  };
-  every(SETTLE_EVERY_MS, () => settleAll(site));
-  every(SWEEP_EVERY_MS, () => sweep(site, Date.now()));
+  every(SETTLE_EVERY_MS, 'settle builds', () => settleAll(site), signal);
+  every(SWEEP_EVERY_MS, 'sweep builds', () => sweep(site, Date.now()), signal);
 }

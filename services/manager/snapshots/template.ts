@@ -2,7 +2,7 @@ import type { Checkpoint } from '../../../crds/checkpoint.ts';
 import { LABEL } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { AutoPausePolicy } from '../../../crds/sleep.ts';
-import { CHECKPOINTS, controlledBy } from '../../lib/kube/resources.ts';
+import { CHECKPOINTS, collectedWith } from '../../lib/kube/resources.ts';
 import { blueprintOf, resolve, tryResolve } from '../../lib/sandbox/blueprint.ts';
 import { claimOf } from '../../lib/sandbox/record.ts';
 import type { World } from '../../lib/sandbox/world.ts';
@@ -37,10 +37,7 @@ export function templateFor({ pools, templates }: World, source: Sandbox, checkp
       namespace,
       name,
       labels: only(source.metadata.labels, (key) => LINEAGE.includes(key)),
-      ownerReferences: controlledBy(CHECKPOINTS, checkpoint).map((owner) => ({
-        ...owner,
-        blockOwnerDeletion: false,
-      })),
+      ownerReferences: collectedWith(CHECKPOINTS, checkpoint),
     },
     spec: {
       ...rest,

@@ -1,5 +1,5 @@
 import {
-  controlledBy,
+  collectedWith,
   createdAtMs,
   VOLUME_CLAIMS,
   type Pod,
@@ -30,11 +30,7 @@ export function serverFor(
 ): { secret: Secret; pod: Pod } {
   const name = serverNameOf(volume);
   const secretName = `${name}-v${key.version}`;
-  // To block its owner's deletion would take further rights.
-  const ownerReferences = controlledBy(VOLUME_CLAIMS, volume).map((owner) => ({
-    ...owner,
-    blockOwnerDeletion: false,
-  }));
+  const ownerReferences = collectedWith(VOLUME_CLAIMS, volume);
   const owned = { namespace: volume.metadata.namespace, ownerReferences };
   const [container] = pod.spec.containers;
   const env = [

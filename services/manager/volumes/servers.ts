@@ -9,7 +9,7 @@ import { keyOf, PODS, SECRETS, type Pod } from '../../lib/kube/resources.ts';
 import { Store } from '../../lib/kube/store.ts';
 import type { Keyring } from '../../lib/secrets/keyring.ts';
 import { DomainError } from '../../lib/service/errors.ts';
-import { log } from '../../lib/service/log.ts';
+import { every } from '../../lib/service/every.ts';
 import { clientTls } from '../../lib/volume/link.ts';
 import { idOf, isLive, isPrepared, nameOf, PREPARED, type Volume } from './record.ts';
 import { openRoot } from './relay.ts';
@@ -42,10 +42,7 @@ export class Servers {
 
   async watch(signal: AbortSignal): Promise<void> {
     await this.#pods.sync(signal);
-    const sweep = () =>
-      this.sweep().catch((err: unknown) => log.warn({ err }, "Cannot sweep volumes' servers"));
-    const timer = setInterval(sweep, SWEEP_MS).unref();
-    signal.addEventListener('abort', () => clearInterval(timer));
+    every(SWEEP_MS, "sweep volumes' servers", () => this.sweep(), signal);
   }
 
   async sweep(): Promise<void> {
