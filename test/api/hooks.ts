@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { simulateNode } from '../../bench/simulated-node.ts';
 import { KINDS } from '../../crds/index.ts';
 import { customResourceDefinition } from '../../crds/kind.ts';
 import { startApiServer } from '../../infra/local/index.ts';
@@ -17,7 +18,6 @@ import { testKeyring } from '../support/objects.ts';
 import { anIssuer } from '../support/tokens.ts';
 import { until } from '../support/until.ts';
 import { agent } from './simulated-agent.ts';
-import { simulateNode } from './simulated-node.ts';
 
 const CRDS = {
   apiVersion: 'apiextensions.k8s.io/v1',
@@ -110,7 +110,7 @@ async function start() {
       kube.list({ apiVersion: `${crd.spec.group}/v1alpha1`, ...kind }).catch(ignoring(404)),
     );
   }
-  await simulateNode(new AbortController().signal);
+  await simulateNode(kube, new AbortController().signal);
   await restartControllers();
 }
 

@@ -1,10 +1,11 @@
 import { randomInt, randomUUID } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { SANDBOX_PODS } from '../../crds/labels.ts';
-import { ignoring } from '../../services/lib/kube/errors.ts';
-import { PODS } from '../../services/lib/kube/resources.ts';
-import { Store } from '../../services/lib/kube/store.ts';
-import { kube } from '../support/cluster.ts';
+import type { V1Container, V1ContainerState, V1PodStatus } from '@kubernetes/client-node';
+import { SANDBOX_PODS } from '../crds/labels.ts';
+import type { Kube } from '../services/lib/kube/client.ts';
+import { ignoring } from '../services/lib/kube/errors.ts';
+import { PODS, type Pod } from '../services/lib/kube/resources.ts';
+import { Store } from '../services/lib/kube/store.ts';
 
 // Mocha's two workers never share one.
 const network = 2 * randomInt(32, 128) + (Number(process.env.MOCHA_WORKER_ID ?? 0) % 2);
@@ -12,14 +13,18 @@ let pods = 0;
 /** Loopback has an address for every pod, so a test can stand in for a sandbox's servers. */
 const nextAddress = () => `127.${network}.${Math.floor(pods / 250)}.${(pods++ % 250) + 1}`;
 
-const container = ({ name, image, resources }, state, rest = {}) => ({
-  ...{ name, image, resources, imageID: '', ready: 'running' in state, restartCount: 0 },
+const container = (
+  { name, image, resources }: V1Container,
+  state: V1ContainerState,
+  rest = {},
+) => ({
+  ...{ name, image: image!, resources, imageID: '', ready: 'running' in state, restartCount: 0 },
   ...{ state, ...rest },
 });
 
 /** What a kubelet would report, chosen by the name of the image. */
-function statusFor(pod) {
-  const [main] = pod.spec.containers;
+function statusFor(pod: Pod): V1PodStatus {
+  const main = pod.spec!.containers[0]!;
   if (main.image === 'missing') {
     const waiting = { reason: 'ImagePullBackOff', message: 'no such image' };
     const conditions = [{ type: 'Ready', status: 'False' }];
@@ -40,30 +45,34 @@ function statusFor(pod) {
     };
     return { phase: 'Pending', conditions: [scheduled] };
   }
-  const [before] = pod.status.containerStatuses ?? [];
-  const running = { startedAt: new Date().toISOString() };
+  const [before] = pod.status!.containerStatuses ?? [];
+  const running = { startedAt: new Date() };
   const containerID =
-    before?.image === main.image ? before.containerID : `simulated://${randomUUID()}`;
+    before && before.image === main.image ? before.containerID : `simulated://${randomUUID()}`;
   return {
     phase: 'Running',
-    podIP: pod.status.podIP ?? nextAddress(),
+    podIP: pod.status!.podIP ?? nextAddress(),
     conditions: [{ type: 'Ready', status: 'True' }],
     containerStatuses: [container(main, { running }, { containerID })],
   };
 }
 
-function isReported({ spec, status }) {
-  const [[main], [reported] = []] = [spec.containers, status.containerStatuses];
-  if (!reported) return status.conditions !== undefined;
+function isReported({ spec, status }: Pod): boolean {
+  const [main, reported] = [spec!.containers[0]!, status!.containerStatuses?.[0]];
+  if (!reported) return status!.conditions !== undefined;
   const isResized = isDeepStrictEqual(reported.resources ?? main.resources, main.resources);
   return reported.image === main.image && isResized;
 }
 
 /** Gives each new or changed sandbox pod a status, as a node would, with nothing running behind it. */
-export async function simulateNode(signal: AbortSignal) {
+export async function simulateNode(
+  kube: Kube,
+  signal: AbortSignal,
+  report = statusFor,
+): Promise<void> {
   const store = await new Store(kube, PODS, { labelSelector: SANDBOX_PODS }).sync(signal);
   store.onChange((pod) => {
     if (!pod || isReported(pod)) return;
-    void kube.setStatus(PODS, pod, { ...pod.status, ...statusFor(pod) }).catch(ignoring(404, 409));
+    void kube.setStatus(PODS, pod, { ...pod.status, ...report(pod) }).catch(ignoring(404, 409));
   });
 }
