@@ -46,17 +46,6 @@ export const intOrPercent = () =>
     ]),
   });
 
-/** A field of OpenKruise's that Sandbar cannot honour. Left out of the schema, it would be dropped in silence. */
-export const unsupported = (feature: string, shape: object = SCHEMALESS) =>
-  z
-    .unknown()
-    .meta({
-      ...shape,
-      description: `Refused: Sandbar does not support ${feature}.`,
-      ...rules(['false', `Sandbar does not support ${feature}`]),
-    })
-    .optional();
-
 const Condition = z.object({
   type: z.string().describe('What the condition is about.'),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),

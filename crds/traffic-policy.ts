@@ -79,7 +79,6 @@ const spec = z
   });
 
 export type TrafficPolicySpec = z.output<typeof spec>;
-export type TrafficRule = z.output<typeof rule>;
 export type TrafficPeer = z.output<typeof peer>;
 export type TrafficPort = z.output<typeof port>;
 
@@ -134,4 +133,3 @@ export const GLOBAL_TRAFFIC_POLICY = {
 
 /** Of either kind. A global one has no namespace. */
 export type TrafficPolicy = ObjectOf<{ spec: typeof spec; status: typeof status }>;
-export type TrafficPolicyStatus = z.output<typeof status>;

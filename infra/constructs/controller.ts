@@ -52,7 +52,7 @@ export class Controller extends Workload {
         MAKE_STORE_KEYS: ownsStore,
         ...store.env,
         SANDBOX_ID_PREFIX: config.sandboxIdPrefix,
-        MOUNT_HELPER_IMAGE: referenceOf(config.image, settingsOf(config, 'nodeAgent').image),
+        OWN_IMAGE: referenceOf(config.image, settingsOf(config, 'nodeAgent').image),
         PULL_SECRETS: config.image.pullSecrets.join(),
         SANDBOX_WORKERS: controller.sandboxWorkers,
         SANDBOX_SET_WORKERS: controller.sandboxSetWorkers,

@@ -1,0 +1,44 @@
+import assert from 'node:assert/strict';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+
+const pages = readdirSync('docs').map((name) => `docs/${name}`);
+const prose = (path) => readFileSync(path, 'utf8').replaceAll(/^```[^]*?^```/gm, '');
+
+const linksOf = (path) =>
+  [...prose(path).matchAll(/\]\(([^):]+)\)/g)].map(([, target]) => {
+    const [file, anchor] = target.split('#');
+    return { from: path, file: file ? join(dirname(path), file) : path, anchor };
+  });
+
+const anchorsOf = (path) =>
+  [...prose(path).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
+    heading
+      .toLowerCase()
+      .replaceAll(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+
+describe('the manual', () => {
+  it('has no broken link', () => {
+    const broken = ['README.md', ...pages]
+      .flatMap(linksOf)
+      .filter(
+        ({ file, anchor }) => !existsSync(file) || (anchor && !anchorsOf(file).includes(anchor)),
+      );
+    assert.deepEqual(broken, []);
+  });
+
+  it('has every page in the README', () => {
+    const linked = linksOf('README.md').map(({ file }) => file);
+    assert.deepEqual(
+      pages.filter((page) => !linked.includes(page)),
+      [],
+    );
+  });
+
+  it('describes each folder of services/, and no other', () => {
+    const rows = [...prose('docs/architecture.md').matchAll(/^\| `([\w-]+)\/`/gm)];
+    assert.deepEqual(rows.map(([, folder]) => folder).sort(), readdirSync('services').sort());
+  });
+});
