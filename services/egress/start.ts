@@ -66,6 +66,7 @@ export async function startEgress(
     identity,
     agents: new Agents(kube, settings),
     callers: new Callers(world, settings),
+    maxTunnels: settings.MAX_CONNECTIONS,
     serve: (tunnel) => serveTunnel(parts, tunnel),
   });
   return { listener, auditor };

@@ -1,7 +1,7 @@
-import { bodyParser } from '@koa/bodyparser';
 import Koa, { type Middleware } from 'koa';
 import Router from 'koa-router';
 import * as z from 'zod';
+import { jsonBody } from '../lib/service/json-body.ts';
 import type { Context } from './context.ts';
 import { DEFAULT_CWD, type Contexts } from './contexts.ts';
 import { Env } from './env.ts';
@@ -26,6 +26,7 @@ const STATUS: Record<ErrorCode, number> = {
   invalid: 400,
   unauthorized: 401,
   notFound: 404,
+  tooLarge: 413,
   tooMany: 429,
   kernelEnded: 500,
   unavailable: 503,
@@ -40,18 +41,11 @@ const errors: Middleware = (ctx, next) =>
     ctx.body = error instanceof z.ZodError ? z.prettifyError(error) : error.message;
   });
 
-const jsonBody = (limitBytes: number): Middleware =>
-  bodyParser({
-    enableTypes: ['json'],
-    detectJSON: () => true,
-    jsonLimit: limitBytes,
-    onError(error, ctx) {
-      if ('status' in error && error.status === 413) {
-        ctx.throw(413, `The request is larger than ${limitBytes} bytes`);
-      }
-      ctx.throw(400, `The request is not a JSON object: ${error.message}`);
-    },
-  });
+const json = (bytes: number): Middleware =>
+  jsonBody(
+    { kibibytes: bytes / 1024 },
+    (message, status) => new InterpreterError(status === 413 ? 'tooLarge' : 'invalid', message),
+  );
 
 const authorize: Middleware<{ sandboxEnv: Env }> = async (ctx, next) => {
   ctx.state.sandboxEnv = await readSandboxEnv(ctx.get('X-Access-Token'));
@@ -64,7 +58,7 @@ const executionRoutes = (contexts: Contexts) =>
   new Router<{ sandboxEnv: Env }>().post(
     '/execute',
     authorize,
-    jsonBody(LIMITS.requestBytes),
+    json(LIMITS.requestBytes),
     async (ctx) => {
       const { code, context_id, language, env_vars } = NewExecution.parse(ctx.request.body);
       const context = context_id
@@ -82,7 +76,7 @@ const contextRoutes = (contexts: Contexts) =>
     .get('/contexts', (ctx) => {
       ctx.body = contexts.list().map(presentContext);
     })
-    .post('/contexts', jsonBody(16 * 1024), async (ctx) => {
+    .post('/contexts', json(16 * 1024), async (ctx) => {
       const { language, cwd } = NewContext.parse(ctx.request.body);
       ctx.body = presentContext(await contexts.create(language || 'python', cwd || DEFAULT_CWD));
     })

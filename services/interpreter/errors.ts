@@ -1,5 +1,5 @@
 export type ErrorCode =
-  'invalid' | 'unauthorized' | 'notFound' | 'tooMany' | 'kernelEnded' | 'unavailable';
+  'invalid' | 'unauthorized' | 'notFound' | 'tooLarge' | 'tooMany' | 'kernelEnded' | 'unavailable';
 
 export class InterpreterError extends Error {
   constructor(

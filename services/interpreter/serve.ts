@@ -1,5 +1,7 @@
 import { rm } from 'node:fs/promises';
+import { createServer } from 'node:http';
 import { PORTS } from '../../crds/ports.ts';
+import { limited, LISTENERS } from '../lib/service/listeners.ts';
 import { createApp } from './app.ts';
 import { Contexts } from './contexts.ts';
 import { CONNECTIONS_DIR } from './jupyter/connection.ts';
@@ -16,8 +18,9 @@ async function warmUp(contexts: Contexts): Promise<void> {
 export async function serve(): Promise<void> {
   const contexts = new Contexts();
   const warming = warmUp(contexts);
-  const server = createApp(contexts, warming).listen(PORTS.sandbox.interpreter);
-  // The gateway closes idle connections. Closing them here too would race its next request.
-  server.keepAliveTimeout = 0;
+  const app = createApp(contexts, warming).callback();
+  limited(LISTENERS.interpreter, (options) => createServer(options, app)).listen(
+    PORTS.sandbox.interpreter,
+  );
   await warming;
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { bodyParser } from '@koa/bodyparser';
 import Koa, { type Middleware } from 'koa';
 import { DomainError } from '../lib/service/errors.ts';
+import { jsonBody } from '../lib/service/json-body.ts';
 import { log } from '../lib/service/log.ts';
 import { newRouter, PREFIX, type Api, type Call } from './context.ts';
 import { errors } from './errors.ts';
@@ -21,8 +21,6 @@ import { templateRoutes } from './routes/templates.ts';
 import { unsupportedRoutes } from './routes/unsupported.ts';
 import { volumeContentRoutes } from './routes/volume-content.ts';
 import { volumeRoutes } from './routes/volumes.ts';
-
-const MAX_BODY = '1mb';
 
 const describeCall: Middleware<Call> = (ctx, next) => {
   const given = ctx.get('X-Request-ID');
@@ -48,16 +46,7 @@ const authenticate =
     await load.during(key, next);
   };
 
-const json = bodyParser({
-  detectJSON: () => true,
-  parsedMethods: ['POST', 'PUT', 'PATCH', 'DELETE'],
-  jsonLimit: MAX_BODY,
-  onError(error) {
-    const tooLarge = 'status' in error && error.status === 413;
-    const problem = tooLarge ? `is larger than ${MAX_BODY}` : `is not valid JSON: ${error.message}`;
-    throw new DomainError('invalid', `The request body ${problem}`);
-  },
-});
+const json = jsonBody({ kibibytes: 1024 }, (message) => new DomainError('invalid', message));
 
 /** Every route: those that take no key, and those that do. */
 export const routersOf = (api: Api) => ({

@@ -10,6 +10,7 @@ import { CallerSecrets } from '../lib/profile/secrets.ts';
 import { watchWorld } from '../lib/sandbox/world.ts';
 import { loadKeyring } from '../lib/secrets/load.ts';
 import { every } from '../lib/service/every.ts';
+import { limited, LISTENERS } from '../lib/service/listeners.ts';
 import { Issuer } from '../lib/tokens/issuer.ts';
 import { createApp } from './app.ts';
 import { openBackends } from './backends.ts';
@@ -25,10 +26,6 @@ import type { Settings } from './settings.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
 import { Volumes } from './volumes/volumes.ts';
 
-/** Longer than any client's or proxy's, so that it is never we who close a connection in use. */
-const KEEP_ALIVE_MS = 620_000;
-/** For a request's whole body. */
-const UPLOAD_MS = 3_600_000;
 const SWEEP_MS = 600_000;
 
 export interface Manager {
@@ -84,9 +81,8 @@ export async function startManager(
   await after?.(api.world.sandboxes);
   every(SWEEP_MS, 'sweep Leases', () => api.idempotency.sweep(Date.now()), signal);
 
-  const server = createServer(
-    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: UPLOAD_MS },
-    createApp(api).callback(),
+  const server = limited(LISTENERS.manager, (options) =>
+    createServer(options, createApp(api).callback()),
   );
   await once(server.listen(listen), 'listening');
   return {

@@ -1,8 +1,5 @@
-import { once } from 'node:events';
 import { rm } from 'node:fs/promises';
-import { createServer } from 'node:http2';
 import { join } from 'node:path';
-import { connectNodeAdapter } from '@connectrpc/connect-node';
 import { z } from 'zod';
 import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
@@ -19,6 +16,7 @@ import { processVerbs } from './control/verbs.ts';
 import { csiRoutes } from './csi.ts';
 import { findContainers } from './freeze/find.ts';
 import { Freezer } from './freeze/freezer.ts';
+import { serveKubelet } from './kubelet-socket.ts';
 import { mountVerbs } from './mounts/verbs.ts';
 import { networkVerbs, startFirewall } from './network/setup.ts';
 import { setUpState, StateSettings } from './state/setup.ts';
@@ -79,14 +77,7 @@ await runService(Settings, async (settings, stopping) => {
     onRegistered,
   });
 
-  await rm(socketPath, { force: true });
-  const handle = connectNodeAdapter({ routes });
-  const server = createServer((request, response) => {
-    // The kubelet sends the socket's path as the authority, and Connect cannot make a URL of that.
-    request.headers[':authority'] = 'localhost';
-    handle(request, response);
-  });
-  await once(server.listen(socketPath), 'listening');
+  await serveKubelet(socketPath, routes);
 
   // After the CSI driver, which must serve the kubelet even while the API server is away.
   const names = settings.CA_CONFIG_MAPS.split(',');

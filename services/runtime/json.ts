@@ -1,3 +1,4 @@
+import { MAX_NESTING, nestingOf } from '../lib/service/nesting.ts';
 import { RuntimeError } from './errors.ts';
 
 // The runtime checks its two JSON bodies by hand: a schema library would add to the memory and the
@@ -9,11 +10,14 @@ export const isObject = (value: unknown): value is Record<string, unknown> =>
 export function parseObject(body: Buffer): Record<string, unknown> {
   try {
     const value: unknown = JSON.parse(body.toString());
-    if (isObject(value)) return value;
+    if (isObject(value) && nestingOf(value) <= MAX_NESTING) return value;
   } catch {
     // The parser's message quotes the body, which may hold secrets.
   }
-  throw new RuntimeError('invalid', 'the body must be a JSON object');
+  throw new RuntimeError(
+    'invalid',
+    `the body must be a JSON object, nested at most ${MAX_NESTING} deep`,
+  );
 }
 
 /** Null and the empty string count as absent. */

@@ -8,12 +8,16 @@ import { PORTS, STORE_LOOPBACK_PORT } from '../../crds/ports.ts';
 import { aborted, runService } from '../lib/service/run.ts';
 
 const SOCKET = { allowHalfOpen: true, noDelay: true, keepAlive: true };
+const MAX_CONNECTIONS = 4096;
+const SILENCE_MS = 600_000;
 
 await runService(z.object({}), async (_, stopping) => {
   const server = createServer(SOCKET, (caller) => {
     const store = connect({ ...SOCKET, host: '127.0.0.1', port: STORE_LOOPBACK_PORT });
+    caller.setTimeout(SILENCE_MS, () => caller.destroy());
     pipeline(caller, store, caller, () => undefined);
   });
+  server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen(PORTS.store.s3), 'listening');
   await aborted(stopping);
 });

@@ -1,9 +1,9 @@
 import { stat } from 'node:fs/promises';
 import { posix } from 'node:path';
-import { bodyParser } from '@koa/bodyparser';
 import Koa, { type Context, type Middleware } from 'koa';
 import Router from 'koa-router';
 import { z } from 'zod';
+import { jsonBody } from '../lib/service/json-body.ts';
 import { log } from '../lib/service/log.ts';
 import { Attributes, setAttributes } from './attributes.ts';
 import { download } from './download.ts';
@@ -41,13 +41,7 @@ const Making = At.extend({
   force: z.stringbool().default(false),
 });
 
-const json = bodyParser({
-  detectJSON: () => true,
-  jsonLimit: '4kb',
-  onError() {
-    throw invalid('the body must be JSON, of at most 4 KiB');
-  },
-});
+const json = jsonBody({ kibibytes: 4 }, invalid);
 
 const errors: Middleware = (ctx, next) =>
   next().catch((err: unknown) => {

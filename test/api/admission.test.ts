@@ -67,6 +67,12 @@ describe('admission', () => {
     expect(spec).not.to.have.property('persistentContents');
   });
 
+  it('refuses a template that is nested too deep', async () => {
+    const deep = JSON.parse('['.repeat(100) + ']'.repeat(100));
+    const { message } = await rejection(tryOut(SANDBOX_SETS, { template: pod({ deep }) }));
+    expect(message).to.include('nested more than 64 deep');
+  });
+
   it('refuses a pool whose probes cannot run, and lets such a Sandbox in', async () => {
     const spec = { template: pod(), probes: [{ name: 'web', httpGet: { port: 80 } }] };
     const { message } = await rejection(tryOut(SANDBOX_SETS, spec));

@@ -168,7 +168,7 @@ describe('the REST API', () => {
     [
       'a huge body',
       400,
-      'larger than 1mb',
+      'larger than 1 MiB',
       '/sandboxes',
       { body: { templateID: 'x'.repeat(1 << 20) } },
     ],

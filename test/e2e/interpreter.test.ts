@@ -73,7 +73,7 @@ describe('the code interpreter', () => {
 
   it('names what is wrong with a request', async () => {
     const cases = [
-      ['/execute', '{', 400, 'not a JSON object'],
+      ['/execute', '{', 400, 'not valid JSON'],
       ['/execute', {}, 400, 'code'],
       ['/execute', { code: '', language: 'js', context_id: 'x' }, 400, 'not both'],
       ['/execute', { code: '', context_id: 'gone' }, 404, 'gone'],

@@ -1,18 +1,31 @@
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:https';
 import type { ListenOptions } from 'node:net';
-import { bodyParser } from '@koa/bodyparser';
 import Koa from 'koa';
 import type { Secret } from '../../lib/kube/resources.ts';
 import type { Store } from '../../lib/kube/store.ts';
 import { messageOf } from '../../lib/service/errors.ts';
+import { jsonBody } from '../../lib/service/json-body.ts';
+import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { log } from '../../lib/service/log.ts';
+import { MAX_NESTING, nestingOf } from '../../lib/service/nesting.ts';
 import { pemOf } from './certificate.ts';
-import { answerOf, type Review } from './review.ts';
+import { answerOf, invalid, type Review, type Verdict } from './review.ts';
 import type { Routes } from './routes.ts';
 
 /** An object and its old version, each as large as etcd allows. */
-const MAX_REVIEW = '4mb';
+const MAX_REVIEW_KIB = 4096;
+
+// The webhook fails open, so too deep an object must get a verdict, not an error.
+const json = jsonBody({ kibibytes: MAX_REVIEW_KIB, nesting: Infinity }, (message, status) =>
+  Object.assign(new Error(message), { status, expose: true }),
+);
+
+/** One that is stored already can still be mended, or lose its finalizers. */
+const refusalOfDepth = ({ object, oldObject }: Review): Verdict | undefined =>
+  nestingOf(object) > Math.max(MAX_NESTING, nestingOf(oldObject))
+    ? invalid(`The object is nested more than ${MAX_NESTING} deep`)
+    : undefined;
 
 /** Serves the webhook with whatever certificate the watched Secret holds, so a renewal needs no restart. */
 export async function serveWebhook(
@@ -20,20 +33,20 @@ export async function serveWebhook(
   secrets: Store<Secret>,
   routes: Routes,
 ): Promise<Server> {
-  const app = new Koa().use(bodyParser({ jsonLimit: MAX_REVIEW })).use(async (ctx) => {
+  const app = new Koa().use(json).use(async (ctx) => {
     const judge = routes.get(ctx.path);
     if (!judge) return;
     const { request } = (ctx.request.body ?? {}) as { request?: Review<never> };
     if (!request) return ctx.throw(400, 'Expected an AdmissionReview');
     try {
-      ctx.body = answerOf(request, await judge(request));
+      ctx.body = answerOf(request, refusalOfDepth(request) ?? (await judge(request)));
     } catch (err) {
       log.warn({ err, path: ctx.path }, 'Admitted a request unchecked');
       const warning = `Sandbar could not check this request: ${messageOf(err)}`;
       ctx.body = answerOf(request, { warnings: [warning] });
     }
   });
-  const server = createServer(app.callback());
+  const server = limited(LISTENERS.webhook, (options) => createServer(options, app.callback()));
 
   const use = (secret: Secret | undefined): void => {
     if (!secret) return;

@@ -8,6 +8,7 @@ import { z } from 'zod';
 import { TLS_NAMES } from '../../../crds/names.ts';
 import { hostOf } from '../../lib/profile/match.ts';
 import { messageOf } from '../../lib/service/errors.ts';
+import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { log } from '../../lib/service/log.ts';
 import { isOneOf, keepRenewed, ownTls } from '../../lib/tls/own.ts';
 import type { Callers } from '../callers.ts';
@@ -16,8 +17,6 @@ import { Refusal } from '../refusal.ts';
 import { KEEP_ALIVE } from '../upstream/dial.ts';
 import type { Agents } from './agents.ts';
 import { Tunnel, type Target } from './tunnel.ts';
-
-const GREETING_MS = 10_000;
 
 const Greeting = z.object({
   'sandbar-pod': z.string().regex(/^[a-z0-9-]+\/[a-z0-9][a-z0-9.-]*$/),
@@ -39,6 +38,7 @@ export interface ListenerParts {
   readonly identity: { readonly key: string; readonly cert: string };
   readonly agents: Agents;
   readonly callers: Callers;
+  readonly maxTunnels: number;
   readonly serve: (tunnel: Tunnel) => Promise<void>;
 }
 
@@ -51,12 +51,16 @@ export class Listener {
 
   constructor(private readonly parts: ListenerParts) {
     setMaxListeners(0, this.#draining.signal);
-    const options = {
+    const own = {
       ...(ownTls() ? { ...ownTls(), requestCert: true } : parts.identity),
       ...{ ...KEEP_ALIVE, minVersion: 'TLSv1.3' as const, allowHalfOpen: true },
-      ...{ handshakeTimeout: GREETING_MS, headersTimeout: GREETING_MS },
     };
-    this.#server = createServer(options, (_, response) => {
+    const limits = {
+      ...LISTENERS.egress,
+      connections: LISTENERS.egress.connections + parts.maxTunnels,
+    };
+    this.#server = limited(limits, (options) => createServer({ ...options, ...own }));
+    this.#server.on('request', (_, response) => {
       response.writeHead(405, { connection: 'close' }).end();
     });
     keepRenewed(this.#server);
@@ -66,7 +70,10 @@ export class Listener {
       socket.on('error', () => {}).on('close', () => this.#plain.delete(peer));
     });
     this.#server.on('connect', (request, socket: Socket, head) => {
-      socket.on('error', () => {}).unshift(head);
+      socket
+        .on('error', () => {})
+        .setTimeout(0)
+        .unshift(head);
       this.#accept(request, socket).catch((error: unknown) => this.#refuse(request, socket, error));
     });
   }

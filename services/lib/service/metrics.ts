@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import { collectDefaultMetrics, register } from 'prom-client';
+import { limited, LISTENERS } from './listeners.ts';
 
 collectDefaultMetrics({ eventLoopMonitoringPrecision: 100 });
 
@@ -11,7 +12,7 @@ async function writeMetrics(response: ServerResponse): Promise<void> {
 
 /** Serves `/metrics` on a port of its own. */
 export async function serveMetrics(port: number): Promise<void> {
-  const server = createServer(({ url }, response) => {
+  const server = limited(LISTENERS.metrics, createServer).on('request', ({ url }, response) => {
     if (url === '/metrics') writeMetrics(response).catch(() => response.destroy());
     else response.writeHead(404).end();
   });

@@ -3,20 +3,18 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:https';
 import type { ListenOptions } from 'node:net';
 import type { TLSSocket } from 'node:tls';
-import { bodyParser } from '@koa/bodyparser';
 import Koa, { type Middleware } from 'koa';
 import Router from 'koa-router';
 import { z } from 'zod';
 import { NAMES, TLS_NAMES } from '../../../crds/names.ts';
 import { publicKeyOf, tlsIdentity } from '../../lib/node/identity.ts';
 import { describeIssues, DomainError, messageOf } from '../../lib/service/errors.ts';
+import { jsonBody } from '../../lib/service/json-body.ts';
+import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { log } from '../../lib/service/log.ts';
 import { isOneOf, keepRenewed, ownTls } from '../../lib/tls/own.ts';
 import type { Volume } from '../volumes.ts';
 import type { Verbs } from './verb.ts';
-
-const MAX_BODY = '1mb';
-const IDLE_MS = 600_000;
 
 export interface Control {
   /** The public keys of the control plane. */
@@ -75,25 +73,23 @@ export async function serveControl(
   const app = new Koa()
     .use(errors)
     .use(authenticate(trustedKeys))
-    .use(bodyParser({ jsonLimit: MAX_BODY }))
+    .use(jsonBody({ kibibytes: 1024 }, (message) => new DomainError('invalid', message)))
     .use(router.routes())
     .use(() => {
       throw new DomainError('unsupported', 'this version of the node agent has no such call');
     });
 
-  const server = createServer(
-    {
-      ...(ownTls() ?? (await tlsIdentity(generateKeyPairSync('ed25519').privateKey))),
-      minVersion: 'TLSv1.3',
-      requestCert: true,
-      rejectUnauthorized: false,
-      handshakeTimeout: 10_000,
-      keepAliveTimeout: IDLE_MS,
-      // Notices a caller whose node died during a long call.
-      keepAlive: true,
-      keepAliveInitialDelay: 10_000,
-    },
-    app.callback(),
+  const own = {
+    ...(ownTls() ?? (await tlsIdentity(generateKeyPairSync('ed25519').privateKey))),
+    minVersion: 'TLSv1.3' as const,
+    requestCert: true,
+    rejectUnauthorized: false,
+    // Notices a caller whose node died during a long call.
+    keepAlive: true,
+    keepAliveInitialDelay: 10_000,
+  };
+  const server = limited(LISTENERS.control, (options) =>
+    createServer({ ...options, ...own }, app.callback()),
   );
   keepRenewed(server);
   await once(server.listen(listen), 'listening');

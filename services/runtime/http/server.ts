@@ -1,7 +1,7 @@
 import { createServer, type Server } from 'node:http';
+import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { checkSignedUrl, checkToken } from '../claim/access.ts';
 import { classify, RuntimeError } from '../errors.ts';
-import { LIMITS } from '../limits.ts';
 import type { Runtime } from '../runtime.ts';
 import { answerCors } from './cors.ts';
 import { header, sendJson, type Exchange } from './exchange.ts';
@@ -9,17 +9,8 @@ import { routes, type Route } from './routes.ts';
 import { isRpc, rpcHandler } from './rpc.ts';
 import { STATUS } from './status.ts';
 
-const SERVER_OPTIONS = {
-  // Node's own deadlines would cut long uploads and input streams, and race the gateway for idle
-  // connections. TCP keepalive finds the peers that are gone.
-  requestTimeout: 0,
-  headersTimeout: 0,
-  keepAliveTimeout: 0,
-  connectionsCheckingInterval: LIMITS.timeoutMs,
-  keepAlive: true,
-  keepAliveInitialDelay: 60_000,
-  maxHeaderSize: LIMITS.headerBytes,
-};
+/** With no deadline on a body or an idle connection, this finds the peers that are gone. */
+const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 function authorize(runtime: Runtime, access: Route['access'], { request, query }: Exchange): void {
   if (access === 'open') return;
@@ -59,7 +50,10 @@ export function createRuntimeServer(runtime: Runtime): Server {
     else if (!response.headersSent) response.writeHead(204).end();
   }
 
-  return createServer(SERVER_OPTIONS, (request, response) => {
+  const server = limited(LISTENERS.runtime, (options) =>
+    createServer({ ...options, ...KEEP_ALIVE }),
+  );
+  return server.on('request', (request, response) => {
     const url = request.url ?? '';
     const [path = ''] = url.split('?', 1);
     const exchange = { request, response, query: new URLSearchParams(url.slice(path.length)) };

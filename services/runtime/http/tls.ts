@@ -3,6 +3,7 @@ import type { Server as HttpServer } from 'node:http';
 import { createServer, type Server } from 'node:net';
 import { createServer as createTlsServer } from 'node:tls';
 import { TLS_NAMES } from '../../../crds/names.ts';
+import { HANDSHAKE_MS } from '../../lib/service/listeners.ts';
 import { isOneOf } from '../../lib/tls/own.ts';
 
 const CALLERS = [TLS_NAMES.controller, TLS_NAMES.manager, TLS_NAMES.gateway];
@@ -16,11 +17,14 @@ const SOCKET_OPTIONS = {
 export function behindMutualTls(http: HttpServer, credentialsFile: string): Server {
   const { key, cert, ca } = JSON.parse(readFileSync(credentialsFile, 'utf8'));
   const secure = createTlsServer(
-    { key, cert, ca, requestCert: true, minVersion: 'TLSv1.3' },
+    { key, cert, ca, requestCert: true, minVersion: 'TLSv1.3', handshakeTimeout: HANDSHAKE_MS },
     (socket) => (isOneOf(socket, CALLERS) ? http.emit('connection', socket) : socket.destroy()),
   );
   secure.on('tlsClientError', (_, socket) => socket.destroy());
-  return createServer(SOCKET_OPTIONS, (socket) =>
+  const server = createServer(SOCKET_OPTIONS, (socket) =>
     (LOOPBACK.includes(socket.remoteAddress ?? '') ? http : secure).emit('connection', socket),
   );
+  server.maxConnections = http.maxConnections;
+  // Node times requests out only once it believes that it listens.
+  return server.on('listening', () => http.emit('listening'));
 }

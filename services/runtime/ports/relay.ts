@@ -1,5 +1,6 @@
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
+import { LISTENERS } from '../../lib/service/listeners.ts';
 import { LIMITS } from '../limits.ts';
 import type { Log } from '../log.ts';
 import { scanLoopbackPorts } from './scan.ts';
@@ -19,9 +20,11 @@ function splice(outer: Socket, inner: Socket): void {
 }
 
 function openRelay(port: number, address: string, target: string, log: Log): Server {
-  return createServer(SOCKET_OPTIONS, (outer) => {
+  const server = createServer(SOCKET_OPTIONS, (outer) => {
     splice(outer, connect({ ...SOCKET_OPTIONS, host: target, port }));
-  })
+  });
+  server.maxConnections = LISTENERS.runtime.connections;
+  return server
     .on('error', ({ message }) => {
       log.write('warn', 'Loopback port cannot be relayed', { port, reason: message });
     })

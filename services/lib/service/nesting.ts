@@ -1,0 +1,14 @@
+/** Of JSON from a caller. Much of what reads a value recurses, and would run out of stack. */
+export const MAX_NESTING = 64;
+
+const isContainer = (value: unknown): value is object =>
+  typeof value === 'object' && value !== null;
+
+/** How many objects and arrays lie within each other. */
+export function nestingOf(value: unknown): number {
+  let depth = 0;
+  for (let level = [value].filter(isContainer); level.length > 0; depth++) {
+    level = level.flatMap((each) => Object.values(each).filter(isContainer));
+  }
+  return depth;
+}
