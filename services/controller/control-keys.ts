@@ -27,7 +27,7 @@ export async function publishControlKeys(
     return {};
   }
 
-  const queue = new Queue(reconcile, 1, signal);
+  const queue = new Queue('control-keys', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${name}`);
   maps.onChange(wake);
   wake();

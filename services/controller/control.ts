@@ -27,8 +27,13 @@ export async function startControllers(
 ): Promise<void> {
   const world = { ...given, jobs: new Jobs(signal) };
   const { pools, templates, sandboxes, pods, policies, jobs } = world;
-  const poolQueue = new Queue(poolReconciler(world), workers.pools, signal);
-  const sandboxQueue = new Queue((key) => reconcileSandbox(world, key), workers.sandboxes, signal);
+  const poolQueue = new Queue('sandboxset', poolReconciler(world), workers.pools, signal);
+  const sandboxQueue = new Queue(
+    'sandbox',
+    (key) => reconcileSandbox(world, key),
+    workers.sandboxes,
+    signal,
+  );
 
   const wakePoolOf = (object: KubeObject | undefined, afterMs: number): void => {
     const owner = object && controllerOf(object);

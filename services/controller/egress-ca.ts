@@ -37,7 +37,7 @@ export async function keepEgressCa(
     return {};
   }
 
-  const queue = new Queue(reconcile, 1, signal);
+  const queue = new Queue('egress-ca', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${name}`);
   for (const store of [secrets, maps]) store.onChange(wake);
   wake();

@@ -1,6 +1,8 @@
 import { hasStatus } from '../lib/kube/errors.ts';
 import type { Key } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
+import { secondsSince } from '../lib/service/measure.ts';
+import { activeWorkers, depth, reconciles, reconcileTime } from './metrics/queues.ts';
 
 const FIRST_RETRY_MS = 50;
 const LAST_RETRY_MS = 60_000;
@@ -22,10 +24,14 @@ export class Queue {
   readonly #failures = new Map<Key, number>();
 
   constructor(
+    private readonly name: string,
     private readonly reconcile: Reconcile,
     private readonly workers: number,
     private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    depth.from((gauge) => gauge.inc({ name }, this.#due.size), signal);
+    activeWorkers.from((gauge) => gauge.inc({ controller: name }, this.#running.size), signal);
+  }
 
   /** Of several requests for one key, the earliest wins. */
   add(key: Key, afterMs = 0): void {
@@ -53,17 +59,23 @@ export class Queue {
   async #run(key: Key): Promise<void> {
     this.#due.delete(key);
     this.#running.add(key);
+    const [controller, startMs] = [this.name, performance.now()];
     try {
       const { requeueAfterMs } = await this.reconcile(key);
       this.#failures.delete(key);
       if (requeueAfterMs !== undefined) this.add(key, requeueAfterMs);
+      const isOver = (requeueAfterMs ?? Infinity) === Infinity;
+      reconciles.inc({ controller, result: isOver ? 'success' : 'requeue_after' });
     } catch (err) {
       // Losing a race with another writer is routine.
-      if (!hasStatus(err, 404, 409)) log.warn({ err, key }, 'Cannot reconcile');
+      const isRoutine = hasStatus(err, 404, 409);
+      if (!isRoutine) log.warn({ err, controller, key }, 'Cannot reconcile');
+      reconciles.inc({ controller, result: isRoutine ? 'requeue' : 'error' });
       const failures = this.#failures.get(key) ?? 0;
       this.#failures.set(key, failures + 1);
       this.add(key, Math.min(FIRST_RETRY_MS * 2 ** failures, LAST_RETRY_MS));
     }
+    reconcileTime.observe({ controller }, secondsSince(startMs));
     this.#running.delete(key);
     this.#fill();
   }

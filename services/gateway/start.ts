@@ -8,6 +8,7 @@ import type { Keyring } from '../lib/secrets/keyring.ts';
 import { Issuer } from '../lib/tokens/issuer.ts';
 import { trafficAuthority } from '../lib/tokens/traffic.ts';
 import { Gateway } from './gateway.ts';
+import { routes } from './metrics.ts';
 import { Directory } from './route/directory.ts';
 import { Guard } from './route/guard.ts';
 import type { Settings } from './settings.ts';
@@ -30,6 +31,7 @@ export async function startGateway(
     Issuer.watch(kube, settings, signal),
   ]);
   await after?.(sandboxes);
+  routes.from((gauge) => gauge.set([...sandboxes.all()].length), signal);
   const directory = new Directory(sandboxes, (key) => sandboxes.read(key), keyring);
   const reread = (key: Key) => directory.reread(key);
   return new Gateway({

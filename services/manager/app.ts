@@ -6,6 +6,7 @@ import { log } from '../lib/service/log.ts';
 import { newRouter, PREFIX, type Api, type Call } from './context.ts';
 import { errors } from './errors.ts';
 import { ADMIN_KEY, namespaceOf } from './keys/key.ts';
+import { measureRequests } from './metrics.ts';
 import { browserRoutes } from './routes/browser.ts';
 import { buildRoutes, uploadRoutes } from './routes/builds.ts';
 import { discoveryRoutes } from './routes/discovery.ts';
@@ -75,7 +76,7 @@ export const routersOf = (api: Api) => ({
 /** The E2B REST API. */
 export function createApp(api: Api) {
   const { open, keyed } = routersOf(api);
-  const app = new Koa<Call>().use(describeCall).use(errors);
+  const app = new Koa<Call>().use(describeCall).use(measureRequests).use(errors);
   for (const router of open) app.use(router.routes());
   app.use(authenticate(api)).use(json);
   for (const router of keyed) app.use(router.routes());

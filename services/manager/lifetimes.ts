@@ -17,6 +17,7 @@ import { notFound, stillThere } from '../lib/sandbox/wait.ts';
 import type { World } from '../lib/sandbox/world.ts';
 import { DomainError } from '../lib/service/errors.ts';
 import type { ApiKey } from './keys/key.ts';
+import { measure } from './metrics.ts';
 import { readAlive } from './owned.ts';
 import type { Quotas } from './quota/quotas.ts';
 
@@ -64,7 +65,9 @@ export class Lifetimes {
       if (options.retention) await this.setRetention(owner, id, options.retention);
       throw new DomainError('conflict', `Sandbox '${id}' is already paused`);
     }
-    await pause(this.world.sandboxes, sandbox, { ...options, waitMs: WAIT_MS });
+    await measure('pause', sandbox, () =>
+      pause(this.world.sandboxes, sandbox, { ...options, waitMs: WAIT_MS }),
+    );
   }
 
   /** Resumes a paused sandbox, or gives a running one at least the timeout. */
@@ -81,7 +84,9 @@ export class Lifetimes {
         if (goesDeeper) await pause(sandboxes, sandbox, { memory, waitMs: WAIT_MS });
         await write();
       });
-    const woken = await wake(sandboxes, sandbox, { timeoutMs, waitMs: WAIT_MS, signal, admit });
+    const woken = await measure('resume', sandbox, () =>
+      wake(sandboxes, sandbox, { timeoutMs, waitMs: WAIT_MS, signal, admit }),
+    );
     return { sandbox: woken, wasPaused: true };
   }
 

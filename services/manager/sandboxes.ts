@@ -15,6 +15,7 @@ import { stateOf } from '../lib/sandbox/state.ts';
 import type { World } from '../lib/sandbox/world.ts';
 import { DomainError, messageOf } from '../lib/service/errors.ts';
 import type { ApiKey } from './keys/key.ts';
+import { measureCreate, measureKill } from './metrics.ts';
 import { BY_OWNER, readAlive, readOwn } from './owned.ts';
 import type { Quotas } from './quota/quotas.ts';
 import type { TrafficTokens } from './traffic-tokens.ts';
@@ -48,7 +49,8 @@ export class Sandboxes {
     this.#refuseSelectedLabels(order);
     const claim = (admitted: Order) => this.#claims.claim(admitted, signal);
     const create = () => this.quotas.creating(key, order, claim);
-    return this.#deliver(await withVolumes(this.volumes, order, signal, create));
+    const made = () => withVolumes(this.volumes, order, signal, create);
+    return this.#deliver(await measureCreate(order, made));
   }
 
   /** Finishes a claim whose manager died after the write. Undefined if it never got that far. */
@@ -70,7 +72,8 @@ export class Sandboxes {
   }
 
   async kill(owner: string, id: string): Promise<void> {
-    await kill(this.world.sandboxes, await readOwn(this.world, owner, id));
+    const sandbox = await readOwn(this.world, owner, id);
+    await measureKill(sandbox, () => kill(this.world.sandboxes, sandbox));
   }
 
   /** GETs JSON from one of a sandbox's ports. Nothing in it can be trusted. */

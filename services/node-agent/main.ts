@@ -17,6 +17,7 @@ import { csiRoutes } from './csi.ts';
 import { findContainers } from './freeze/find.ts';
 import { Freezer } from './freeze/freezer.ts';
 import { serveKubelet } from './kubelet-socket.ts';
+import { servedPods } from './metrics.ts';
 import { mountVerbs } from './mounts/verbs.ts';
 import { networkVerbs, startFirewall } from './network/setup.ts';
 import { setUpState, StateSettings } from './state/setup.ts';
@@ -84,6 +85,7 @@ await runService(Settings, async (settings, stopping) => {
   await trust.follow(kube, { namespace: scope.namespace, names }, volumes, stopping);
   const firewall = await starting;
   await firewall.adopt(volumes.all().map(({ podUid }) => podUid));
+  servedPods.from((gauge) => gauge.set(new Set(volumes.all().map(({ podUid }) => podUid)).size));
   await serveMetrics(PORTS.nodeAgent.metrics);
   await serveControl(
     { port: PORTS.nodeAgent.control },

@@ -13,7 +13,12 @@ const LOOK_AFTER_MS = 500;
 export async function startAutoscalers(world: ControllerWorld, signal: AbortSignal): Promise<void> {
   const autoscalers = await new Store(world.kube, AUTOSCALERS).sync(signal);
   const own = { ...world, autoscalers, gauges: new Gauges(world) };
-  const queue = new Queue((key) => reconcileAutoscaler(own, key), WORKERS, signal);
+  const queue = new Queue(
+    'poolautoscaler',
+    (key) => reconcileAutoscaler(own, key),
+    WORKERS,
+    signal,
+  );
   const wakeAllOf = (pool: Key, afterMs = 0): void => {
     for (const autoscaler of autoscalers.find(BY_POOL, pool)) queue.add(keyOf(autoscaler), afterMs);
   };

@@ -21,7 +21,12 @@ export function startCheckpoints(
 ): void {
   const { checkpoints, sandboxes, pods } = world;
   const saves = new Jobs(signal);
-  const queue = new Queue((key) => reconcileCheckpoint(world, saves, key), WORKERS, signal);
+  const queue = new Queue(
+    'checkpoint',
+    (key) => reconcileCheckpoint(world, saves, key),
+    WORKERS,
+    signal,
+  );
   const wake = (found: Iterable<Checkpoint>): void => {
     for (const checkpoint of found) queue.add(keyOf(checkpoint));
   };

@@ -41,7 +41,7 @@ export async function startClaims(world: ControllerWorld, signal: AbortSignal): 
     return pursue(world, store, claim, underway.get(key)!);
   }
 
-  const queue = new Queue(reconcile, WORKERS, signal);
+  const queue = new Queue('sandboxclaim', reconcile, WORKERS, signal);
   store.onChange((next, previous) => queue.add(keyOf((next ?? previous)!)));
   for (const claim of store.all()) queue.add(keyOf(claim));
 }

@@ -37,7 +37,7 @@ export function startCollecting(
     doubted.delete(key);
     return {};
   }
-  const queue = new Queue(collect, WORKERS, signal);
+  const queue = new Queue('collect', collect, WORKERS, signal);
   const doubt = (keys: Key[]): void => {
     for (const key of keys) {
       doubted.set(key, Date.now());
@@ -52,5 +52,5 @@ export function startCollecting(
     doubt(idle.map(({ namespace, id }) => `${namespace}/${id}`));
     return { requeueAfterMs: SWEEP_EVERY_MS };
   }
-  new Queue(sweep, 1, signal).add('saved states', firstSweepMs);
+  new Queue('sweep', sweep, 1, signal).add('saved states', firstSweepMs);
 }

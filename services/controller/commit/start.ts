@@ -50,7 +50,7 @@ export async function startCommits(world: ControllerWorld, signal: AbortSignal):
     return {};
   }
 
-  const queue = new Queue(reconcile, WORKERS, signal);
+  const queue = new Queue('commit', reconcile, WORKERS, signal);
   pushes.on('settled', (key) => queue.add(key));
   commits.onChange((next, previous) => queue.add(keyOf((next ?? previous)!)));
   world.pods.onChange((next, previous) => {

@@ -98,7 +98,7 @@ export async function startMounts(given: ControllerWorld, signal: AbortSignal): 
   const twins = await Twins.watch(kube, systemNamespace, helpers, signal);
   const world = { ...given, helpers, twins };
 
-  const queue = new Queue((key) => reconcile(world, key), WORKERS, signal);
+  const queue = new Queue('mounts', (key) => reconcile(world, key), WORKERS, signal);
   const wakeServed = (helper: Pod) => {
     const key = servedKeyOf(helper);
     if (key) queue.add(key);

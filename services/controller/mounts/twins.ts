@@ -55,7 +55,12 @@ export class Twins {
     private readonly helpers: Store<Pod>,
     signal: AbortSignal,
   ) {
-    const queue = (this.#queue = new Queue((name) => this.#reconcile(name), WORKERS, signal));
+    const queue = (this.#queue = new Queue(
+      'volume-twins',
+      (name) => this.#reconcile(name),
+      WORKERS,
+      signal,
+    ));
     for (const store of [volumes, claims]) {
       store.onChange((next, previous) => queue.add((next ?? previous)!.metadata.name!));
       for (const { metadata } of store.all()) queue.add(metadata.name!, LINGER_MS);

@@ -73,7 +73,7 @@ export async function publishAddresses(
     return { requeueAfterMs: REREAD_MS };
   }
 
-  const queue = new Queue(reconcile, 1, signal);
+  const queue = new Queue('addresses', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${NAMES.clusterAddresses}`);
   const peers = new Peers(kube, wake, signal);
   const onChange = (listener: () => void) => [configs, maps].forEach((s) => s.onChange(listener));

@@ -24,7 +24,7 @@ export async function refuseProfiles(kube: Kube, signal: AbortSignal): Promise<v
       });
       return {};
     };
-    const queue = new Queue(refuse, 1, signal);
+    const queue = new Queue('securityprofile', refuse, 1, signal);
     store.onChange((next) => next && queue.add(keyOf(next)));
     for (const profile of store.all()) queue.add(keyOf(profile));
   }

@@ -34,7 +34,7 @@ export async function startNetwork(
     peers: new Peers(kube, (key) => queue.add(key, GATHER_MS), signal),
   };
   const reconcile = (key: Key) => reconcilePolicy(world, key.startsWith('/') ? global : local, key);
-  const queue = new Queue(reconcile, WORKERS, signal);
+  const queue = new Queue('trafficpolicy', reconcile, WORKERS, signal);
   const all = () => [...local.all(), ...global.all()];
   const wakeAll = () => all().forEach((policy) => queue.add(keyOf(policy)));
 

@@ -72,7 +72,7 @@ async function reconcile(world: RestoreWorld, key: Key): Promise<Result> {
 
 /** Shows in a pod's status what holds up its restore, and gets its node the image that it lacks. */
 export function tendRestores(world: RestoreWorld, signal: AbortSignal): void {
-  const queue = new Queue((key) => reconcile(world, key), WORKERS, signal);
+  const queue = new Queue('restore', (key) => reconcile(world, key), WORKERS, signal);
   const add = (pod?: Pod) => pod && restoredFrom(pod) && queue.add(keyOf(pod), LOOK_EVERY_MS);
   world.pods.onChange(add);
   for (const pod of world.pods.all()) add(pod);

@@ -21,6 +21,7 @@ export function startSleep(world: ControllerWorld, signal: AbortSignal): void {
   const { sandboxes, templates, keyring } = world;
   const vigils = new Map<Key, Vigil>();
   const queue = new Queue(
+    'sleep',
     async (key) => {
       const [sandbox, vigil] = [ofConcern(sandboxes.get(key)), vigils.get(key)];
       if (!sandbox || !vigil) return {};

@@ -50,7 +50,7 @@ export function keepIdentities(world: World, signal: AbortSignal): void {
     return { requeueAfterMs };
   }
 
-  const queue = new Queue(reconcile, WORKERS, signal);
+  const queue = new Queue('identity-tokens', reconcile, WORKERS, signal);
   sandboxes.onChange((next, previous) => queue.add(keyOf((next ?? previous)!)));
   for (const sandbox of sandboxes.all()) queue.add(keyOf(sandbox));
 }

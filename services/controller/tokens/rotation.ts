@@ -53,7 +53,7 @@ export async function rotateSigningKeys(
     return {};
   }
 
-  const queue = new Queue(reconcile, 1, signal);
+  const queue = new Queue('signing-keys', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${name}`);
   secrets.onChange(wake);
   wake();

@@ -13,7 +13,12 @@ const LOOK_AFTER_MS = 200;
 /** Carries out SandboxUpdateOps, until `signal` fires. */
 export async function startUpdates(world: ControllerWorld, signal: AbortSignal): Promise<void> {
   const operations = await new Store(world.kube, UPDATE_OPS).sync(signal);
-  const queue = new Queue(updateReconciler({ ...world, operations }), WORKERS, signal);
+  const queue = new Queue(
+    'sandboxupdateops',
+    updateReconciler({ ...world, operations }),
+    WORKERS,
+    signal,
+  );
 
   operations.onChange((next) => next && queue.add(keyOf(next)));
   world.sandboxes.onChange((next, previous) => {

@@ -44,7 +44,7 @@ export async function keepCertificate(
     return { requeueAfterMs: renewAtMs(secret, host) - Date.now() };
   }
 
-  const queue = new Queue(reconcile, 1, signal);
+  const queue = new Queue('webhook-certificate', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${metadata.name}`);
   secrets.onChange(wake);
   validating.onChange(wake);

@@ -4,6 +4,7 @@ import http2, { type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:ht
 import type { AddressInfo, Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { log } from '../../lib/service/log.ts';
+import { exchanges, refusals } from '../metrics.ts';
 import { callerLeft, type Exchange } from './exchange.ts';
 import { Http1Exchange, mayUpgrade } from './http1-exchange.ts';
 import { Http2Exchange } from './http2-exchange.ts';
@@ -128,6 +129,7 @@ export class Listener {
   }
 
   async #answer(exchange: Exchange): Promise<void> {
+    exchanges.begun++;
     try {
       if (++this.#open > this.options.maxConnections) {
         throw new Refusal(429, 'The gateway has too many open connections');
@@ -137,6 +139,7 @@ export class Listener {
       await refuse(exchange, exchange.signal.reason ?? error).catch(() => exchange.cut());
     } finally {
       this.#open--;
+      exchanges.ended++;
     }
   }
 }
@@ -145,5 +148,6 @@ async function refuse(exchange: Exchange, reason: unknown): Promise<void> {
   if (exchange.replied || reason === callerLeft) return exchange.cut();
   if (!(reason instanceof Refusal)) log.error({ err: reason }, 'Cannot serve a request');
   const refusal = reason instanceof Refusal ? reason : new Refusal(500, 'Internal error');
+  refusals.inc({ code: refusal.status });
   await exchange.reply(replyOf(refusal, exchange.request));
 }

@@ -5,6 +5,7 @@ import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { Pool, type Dispatcher } from 'undici';
 import type { RateLimit } from '../service/rate-limit.ts';
 import { KubeError } from './errors.ts';
+import { countRequest } from './metrics.ts';
 
 const CREDENTIALS_TTL_MS = 30_000;
 const THROTTLED_RETRIES = 5;
@@ -74,7 +75,7 @@ export class Connection {
   /** Answers with the body of a successful reply, and throws a KubeError for any other. */
   async send(call: Call, retries = THROTTLED_RETRIES): Promise<Dispatcher.ResponseData['body']> {
     await this.rateLimit?.wait(call.signal);
-    const { statusCode, headers, body } = await this.pool.request({
+    const sending = this.pool.request({
       method: call.method,
       path: this.pathPrefix + call.path,
       headers: {
@@ -86,6 +87,7 @@ export class Connection {
       signal: call.signal,
       bodyTimeout: call.idleMs,
     });
+    const { statusCode, headers, body } = await countRequest(call, sending);
     if (statusCode < 300) return body;
 
     const text = await body.text();

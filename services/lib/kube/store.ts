@@ -3,6 +3,7 @@ import { log } from '../service/log.ts';
 import { Cache } from './cache.ts';
 import type { Kube, Patch, Scope } from './client.ts';
 import { hasStatus } from './errors.ts';
+import { cachedObjects, watchRestarts } from './metrics.ts';
 import { keyOf, type Key, type KubeObject, type Resource } from './resources.ts';
 
 const RETRY_MS = 500;
@@ -21,6 +22,8 @@ export class Store<T extends KubeObject> extends Cache<T> {
   async sync(signal: AbortSignal): Promise<this> {
     while (!(await this.#attempt(() => this.#list(), signal))) signal.throwIfAborted();
     void this.#follow(signal);
+    const labels = { resource: this.resource.plural };
+    cachedObjects.from((gauge) => gauge.inc(labels, [...this.all()].length), signal);
     return this;
   }
 
@@ -103,6 +106,7 @@ export class Store<T extends KubeObject> extends Cache<T> {
     } catch (error) {
       // The API server no longer has the changes since our version, or does not know that version.
       if (!hasStatus(error, 410, 504)) throw error;
+      watchRestarts.inc({ resource: this.resource.plural, reason: 'expired' });
       await this.#list();
     }
   }
@@ -113,6 +117,7 @@ export class Store<T extends KubeObject> extends Cache<T> {
       return true;
     } catch (err) {
       if (signal.aborted) return false;
+      watchRestarts.inc({ resource: this.resource.plural, reason: 'failed' });
       log.warn({ err, resource: this.resource.plural }, 'Cannot follow the API server');
       await sleep(RETRY_MS * (1 + Math.random()));
       return false;

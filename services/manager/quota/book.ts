@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
 import { DomainError } from '../../lib/service/errors.ts';
 import { namespaceOf, type ApiKey } from '../keys/key.ts';
+import { quotaAcquires } from '../metrics.ts';
 import { addsTo, reaches, tidy, type Hold, type View } from './holds.ts';
 import type { Ledger } from './ledger.ts';
 import { describeExcess, excessOf, type Excess, type Limit, type Share } from './limits.ts';
@@ -43,6 +44,7 @@ export class Book {
       if (floor && !reaches(live, floor)) await this.ledger!.clear(keyId);
       outcome = await this.#inTurn(() => this.#try(limits, share, live));
       if (typeof outcome === 'string') continue;
+      quotaAcquires.inc({ result: 'rejected' });
       throw new DomainError('overQuota', describeExcess(outcome), 'quota_exceeded');
     }
 
@@ -75,6 +77,7 @@ export class Book {
       const added = page && (await this.ledger!.add(keyId, page, hold, tidy(page, view, now)));
       if (added === false) continue;
       this.#own.set(hold.id, hold);
+      quotaAcquires.inc({ result: this.ledger && !added ? 'fail_open' : 'allowed' });
       return 'held';
     }
   }

@@ -1,6 +1,7 @@
 import { Redis, type RedisOptions } from 'ioredis';
 import { messageOf } from '../../lib/service/errors.ts';
 import { log } from '../../lib/service/log.ts';
+import { quotaBackendErrors } from '../metrics.ts';
 import type { Hold, Page, Tidying } from './holds.ts';
 
 const TIMEOUT_MS = 1000;
@@ -44,7 +45,7 @@ export class Ledger {
   }
 
   read(keyId: string): Promise<Page | undefined> {
-    return this.#ask(async () => {
+    return this.#ask('list_entries', async () => {
       const { stamp = '', floor, ...holds } = await this.#redis.hgetall(pageName(keyId));
       return { stamp, floor, holds: Object.values(holds).map((text) => JSON.parse(text)) };
     });
@@ -54,13 +55,14 @@ export class Ledger {
   add(keyId: string, { stamp }: Page, hold: Hold, { floor, dropped }: Tidying) {
     const values = [stamp, floor, hold.id, JSON.stringify(hold), ...dropped];
     return this.#ask(
+      'acquire',
       async () => (await this.#redis.eval(ADD_IF_UNCHANGED, 1, pageName(keyId), ...values)) === 1,
     );
   }
 
   async put(keyId: string, hold: Hold): Promise<void> {
     const name = pageName(keyId);
-    await this.#ask(() =>
+    await this.#ask('update', () =>
       this.#redis
         .multi()
         .hset(name, hold.id, JSON.stringify(hold))
@@ -70,17 +72,21 @@ export class Ledger {
   }
 
   async clear(keyId: string): Promise<void> {
-    await this.#ask(() => this.#redis.del(pageName(keyId)));
+    await this.#ask('cleanup', () => this.#redis.del(pageName(keyId)));
   }
 
-  async #ask<T>(call: () => Promise<T>): Promise<T | undefined> {
-    if (this.#redis.status !== 'ready' || performance.now() < this.#restUntil) return undefined;
+  async #ask<T>(operation: string, call: () => Promise<T>): Promise<T | undefined> {
+    if (this.#redis.status !== 'ready' || performance.now() < this.#restUntil) {
+      quotaBackendErrors.inc({ operation });
+      return undefined;
+    }
     try {
       const answer = await call();
       if (this.#isAway) log.info('Redis is back, and quotas are exact again');
       this.#isAway = false;
       return answer;
     } catch (error) {
+      quotaBackendErrors.inc({ operation });
       this.#restUntil = performance.now() + REST_MS;
       this.#lost(error);
     }

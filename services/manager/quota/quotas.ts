@@ -6,6 +6,7 @@ import { poolsFor, suitablePools } from '../../lib/sandbox/claim/suitable.ts';
 import type { World } from '../../lib/sandbox/world.ts';
 import { DomainError } from '../../lib/service/errors.ts';
 import type { ApiKey } from '../keys/key.ts';
+import { quotaAcquires } from '../metrics.ts';
 import { Book } from './book.ts';
 import { footprintFrom, shareOf } from './footprint.ts';
 import type { Ledger } from './ledger.ts';
@@ -26,7 +27,10 @@ export class Quotas {
 
   async creating(key: ApiKey, order: Order, create: (order: Order) => Promise<Sandbox>) {
     const { limits } = key;
-    if (limits.length === 0) return create(order);
+    if (limits.length === 0) {
+      quotaAcquires.inc({ result: 'unlimited' });
+      return create(order);
+    }
     if (order.keepFailedMs > 0) {
       const message = 'A key with a quota cannot reserve failed sandboxes, which no quota counts';
       throw new DomainError('forbidden', message);

@@ -9,6 +9,7 @@ import { knownVersions } from '../builds/catalog.ts';
 import { templateIdOf } from '../builds/names.ts';
 import { newRouter, type Api } from '../context.ts';
 import { presentError } from '../errors.ts';
+import { measure } from '../metrics.ts';
 import {
   findSnapshots,
   isCalled,
@@ -45,8 +46,10 @@ export function snapshotRoutes({ sandboxes, load, world, domains, maxTimeoutSeco
       ) {
         throw new DomainError('invalid', `name: '${wanted.name}' is the name of a SandboxSet`);
       }
-      const taken = await takeSnapshot(world, source, wanted, ctx.state.signal);
-      ctx.body = presentSnapshot(await keepSnapshot(world, taken, source, wanted));
+      ctx.body = await measure('snapshot', source, async () => {
+        const taken = await takeSnapshot(world, source, wanted, ctx.state.signal);
+        return presentSnapshot(await keepSnapshot(world, taken, source, wanted));
+      });
       ctx.status = 201;
     })
     .get('/snapshots', (ctx) => {

@@ -13,6 +13,7 @@ import { jsonBody } from '../../lib/service/json-body.ts';
 import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { log } from '../../lib/service/log.ts';
 import { isOneOf, keepRenewed, ownTls } from '../../lib/tls/own.ts';
+import { measureOperation } from '../metrics.ts';
 import type { Volume } from '../volumes.ts';
 import type { Verbs } from './verb.ts';
 
@@ -67,7 +68,8 @@ export async function serveControl(
       ctx.res.once('close', () => {
         if (!ctx.res.writableEnded) hangUp.abort(new Error('the caller hung up'));
       });
-      ctx.body = { result: await handle(volume, ctx.request.body, hangUp.signal) };
+      const work = () => handle(volume, ctx.request.body, hangUp.signal);
+      ctx.body = { result: await measureOperation(name, work, hangUp.signal) };
     });
   }
   const app = new Koa()

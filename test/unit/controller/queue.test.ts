@@ -7,7 +7,7 @@ import { until } from '../../support/until.ts';
 function heldQueue(workers) {
   const runs = [];
   const reconcile = (key) => new Promise((finish, fail) => runs.push({ key, finish, fail }));
-  const queue = new Queue(reconcile, workers, new AbortController().signal);
+  const queue = new Queue('test', reconcile, workers, new AbortController().signal);
   const started = (count) => until(() => runs.length >= count && runs.map(({ key }) => key), 1500);
   return { queue, runs, started };
 }

@@ -11,6 +11,7 @@ import type { World } from '../world.ts';
 import { awaitClaimable, createCold, readyByMs } from './cold.ts';
 import { discard } from './discard.ts';
 import { handOver } from './handover.ts';
+import { measureClaim, type Effort } from './metrics.ts';
 import type { Order } from './order.ts';
 import { claimPatch } from './patch.ts';
 import { Stock } from './stock.ts';
@@ -35,10 +36,15 @@ export class Claims {
     this.#stock = new Stock(world);
   }
 
-  async claim(given: Order, signal: AbortSignal): Promise<Sandbox> {
+  claim(order: Order, signal: AbortSignal): Promise<Sandbox> {
+    return measureClaim(order, (effort) => this.#claim(order, effort, signal));
+  }
+
+  async #claim(given: Order, effort: Effort, signal: AbortSignal): Promise<Sandbox> {
     const order = given.mounts?.length ? await this.#withSite(given) : given;
     for (let broken = 0; ; broken++) {
-      const warm = await this.#fromStock(order, signal);
+      const warm = await this.#fromStock(order, effort, signal);
+      effort.start = warm ? 'warm' : 'cold';
       const sandbox = warm ?? (await this.#cold(order, signal));
       try {
         // A sandbox that was made for the order needs no change.
@@ -46,6 +52,7 @@ export class Claims {
       } catch (error) {
         const isBroken = error instanceof DomainError && error.code === 'unreachable';
         if (!isBroken || broken === MAX_BROKEN || Date.now() >= order.deadline) throw error;
+        effort.retries++;
       }
     }
   }
@@ -82,7 +89,11 @@ export class Claims {
     return this.#stock.take(pools, order.currentOnly, order.site?.takes);
   }
 
-  async #fromStock(order: Order, signal: AbortSignal): Promise<Sandbox | undefined> {
+  async #fromStock(
+    order: Order,
+    effort: Effort,
+    signal: AbortSignal,
+  ): Promise<Sandbox | undefined> {
     for (;;) {
       signal.throwIfAborted();
       let member = this.#take(order);
@@ -90,6 +101,7 @@ export class Claims {
       member ??= await this.#awaitStock(order, signal);
       const claimed = await this.#write(member, order, signal);
       if (claimed) return claimed;
+      effort.retries++;
     }
   }
 

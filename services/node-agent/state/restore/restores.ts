@@ -6,6 +6,7 @@ import { messageOf } from '../../../lib/service/errors.ts';
 import { log } from '../../../lib/service/log.ts';
 import { localImageOf } from '../../../lib/state/names.ts';
 import type { Obstacle } from '../../../lib/state/restore.ts';
+import { measureOperation } from '../../metrics.ts';
 import type { Volume, Volumes } from '../../volumes.ts';
 import type { StateNode } from '../node.ts';
 import { RestoredFiles } from './files.ts';
@@ -69,7 +70,8 @@ export class Restores {
     };
     for (let ms = FIRST_RETRY_MS; !signal.aborted; ms = Math.min(2 * ms, LAST_RETRY_MS)) {
       try {
-        await this.#files.bring({ podUid: volume.podUid, state, signal, awaiting });
+        const bring = () => this.#files.bring({ podUid: volume.podUid, state, signal, awaiting });
+        await measureOperation('restore', bring, signal);
         await writeFile(markOf(volume), '');
         job.obstacle = undefined;
         return;

@@ -1,0 +1,53 @@
+import { exponentialBuckets, Gauge, type GaugeConfiguration } from 'prom-client';
+
+/** OpenKruise's, from 20 ms to 41 s. */
+export const OPERATION_BUCKETS = exponentialBuckets(0.02, 2, 12);
+/** From 2.5 ms to 41 s. */
+export const CALL_BUCKETS = exponentialBuckets(0.0025, 2, 15);
+
+const MAX_NAMESPACES = 200;
+const namespaces = new Set<string>();
+
+/** For counters and histograms, whose series stay when their namespace goes. */
+export function namespaceLabel(namespace = ''): string {
+  if (namespaces.size < MAX_NAMESPACES) namespaces.add(namespace);
+  return namespaces.has(namespace) ? namespace : '_other';
+}
+
+export const secondsSince = (startMs: number): number => (performance.now() - startMs) / 1000;
+
+export type Outcome = 'success' | 'failure';
+
+/** Does the work, and tells `record` how it went. */
+export async function measured<T>(
+  work: () => Promise<T>,
+  record: (result: Outcome, seconds: number, value?: T) => void,
+): Promise<T> {
+  const startMs = performance.now();
+  const value = await work().catch((error: unknown) => {
+    record('failure', secondsSince(startMs));
+    throw error;
+  });
+  record('success', secondsSince(startMs), value);
+  return value;
+}
+
+/** A gauge that is worked out at each scrape: it costs nothing in between, and no series outlives its subject. */
+export class Reading<Label extends string = never> {
+  readonly #sources = new Set<(gauge: Gauge<Label>) => void>();
+
+  constructor(config: GaugeConfiguration<Label>) {
+    const gauge: Gauge<Label> = new Gauge({
+      ...config,
+      collect: () => {
+        gauge.reset();
+        for (const source of this.#sources) source(gauge);
+      },
+    });
+  }
+
+  from(source: (gauge: Gauge<Label>) => void, until?: AbortSignal): void {
+    this.#sources.add(source);
+    until?.addEventListener('abort', () => this.#sources.delete(source));
+  }
+}

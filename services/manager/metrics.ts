@@ -1,0 +1,91 @@
+import type { Middleware } from 'koa';
+import { Counter, Histogram } from 'prom-client';
+import type { Sandbox } from '../../crds/sandbox.ts';
+import type { Order } from '../lib/sandbox/claim/order.ts';
+import { isRecyclable } from '../lib/sandbox/recycling.ts';
+import {
+  CALL_BUCKETS,
+  measured,
+  namespaceLabel,
+  OPERATION_BUCKETS,
+  secondsSince,
+  type Outcome,
+} from '../lib/service/measure.ts';
+import type { Call } from './context.ts';
+
+const requests = new Counter({
+  name: 'sandbar_api_requests_total',
+  help: 'Calls to the E2B API. The code is 499 if the caller left first',
+  labelNames: ['method', 'route', 'code'],
+});
+
+const requestDurations = new Histogram({
+  name: 'sandbar_api_request_duration_seconds',
+  help: 'Time until the answer to a call began',
+  labelNames: ['method', 'route'],
+  buckets: CALL_BUCKETS,
+});
+
+export const measureRequests: Middleware<Call, { _matchedRoute?: string }> = async (ctx, next) => {
+  const startMs = performance.now();
+  await next();
+  const route = ctx._matchedRoute;
+  const labels = route ? { method: ctx.method, route } : { method: 'other', route: 'other' };
+  requests.inc({ ...labels, code: ctx.state.signal.aborted ? 499 : ctx.status });
+  requestDurations.observe(labels, secondsSince(startMs));
+};
+
+/** One of OpenKruise's pairs: a counter of results, and a histogram of the successes. */
+function operation(word: string, counterName: string, fixed: object = { source: 'e2b' }) {
+  const labelNames = [...Object.keys(fixed), 'namespace'];
+  const results = new Counter({
+    name: counterName,
+    help: `Each ${word} that the E2B API was asked for`,
+    labelNames: [...labelNames, 'result'],
+  });
+  const durations = new Histogram({
+    name: `sandbox_${word}_duration_seconds`,
+    help: `Time of a ${word} that succeeded`,
+    labelNames,
+    buckets: OPERATION_BUCKETS,
+  });
+  return (namespace: string | undefined, result: Outcome, seconds: number): void => {
+    const labels = { ...fixed, namespace: namespaceLabel(namespace) };
+    results.inc({ ...labels, result });
+    if (result === 'success') durations.observe(labels, seconds);
+  };
+}
+
+const RECORD = {
+  claim: operation('claim', 'sandbox_claim_creation_responses'),
+  clone: operation('clone', 'sandbox_clone_total'),
+  pause: operation('pause', 'sandbox_pause_responses'),
+  resume: operation('resume', 'sandbox_resume_responses'),
+  delete: operation('delete', 'sandbox_delete_responses'),
+  recycle: operation('recycle', 'sandbox_recycle_responses'),
+  snapshot: operation('snapshot', 'sandbox_snapshot_total', {}),
+};
+
+export const measure = <T>(word: keyof typeof RECORD, of: Sandbox, work: () => Promise<T>) =>
+  measured(work, (result, seconds) => RECORD[word](of.metadata.namespace, result, seconds));
+
+export const measureKill = (sandbox: Sandbox, kill: () => Promise<void>): Promise<void> =>
+  measure(isRecyclable(sandbox) ? 'recycle' : 'delete', sandbox, kill);
+
+export const measureCreate = (order: Order, create: () => Promise<Sandbox>): Promise<Sandbox> =>
+  measured(create, (result, seconds, sandbox) => {
+    const namespace = sandbox?.metadata.namespace ?? order.namespace;
+    RECORD[order.clone ? 'clone' : 'claim'](namespace, result, seconds);
+  });
+
+export const quotaAcquires = new Counter({
+  name: 'sandbox_manager_quota_acquire_total',
+  help: "Quotas' decisions. With fail_open, Redis was away and one replica decided alone",
+  labelNames: ['result'],
+});
+
+export const quotaBackendErrors = new Counter({
+  name: 'sandbox_manager_quota_backend_errors_total',
+  help: 'Calls to Redis that failed, or were left out since it was away',
+  labelNames: ['operation'],
+});
