@@ -31,6 +31,16 @@ const spec = z
   })
   .meta({ description: 'What the sandbox should be.', ...rules(ONE_TEMPLATE) });
 
+const endReason = z.enum([
+  'request',
+  'exited',
+  'out_of_memory',
+  'evicted',
+  'node_lost',
+  'pod_deleted',
+]);
+export type EndReason = z.output<typeof endReason>;
+
 const status = z
   .object({
     observedGeneration,
@@ -49,6 +59,7 @@ const status = z
       .optional()
       .describe('Where the sandbox is in its life. Succeeded and Failed are final.'),
     message: z.string().optional().describe('Why the sandbox is not ready, or why it ended.'),
+    endReason: endReason.optional().describe('Why it ended, in a word for programs.'),
     conditions: conditions()
       .optional()
       .describe(

@@ -3,6 +3,7 @@ import { Builds } from './builds.ts';
 import { Agentless, Controller, Gateway, Manager, NodeAgent } from './components.ts';
 import { contradictions } from './contradictions.ts';
 import { Egress } from './egress.ts';
+import { Events } from './events.ts';
 import { FeatureGates } from './feature-gates.ts';
 import { Images } from './image.ts';
 import { CertManager, Ingress, Isolation, Monitoring } from './network.ts';
@@ -68,6 +69,7 @@ const Sections = section({
   state: State.prefault({}),
   builds: Builds.prefault({}),
   volumes: Volumes.prefault({}),
+  events: Events.prefault({}),
   isolation: Isolation.prefault({}),
   certManager: CertManager.prefault({}),
   monitoring: Monitoring.prefault({}),

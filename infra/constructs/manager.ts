@@ -89,8 +89,8 @@ export class Manager extends Workload {
         ...volumes.rules,
         ...POLICY_RIGHTS.rules,
         ...builds.rules,
-        // Callers' sealed secrets, and the records of builds.
-        may(['get', 'list', 'create', 'patch', 'delete'], 'configmaps'),
+        // Callers' sealed secrets, the records of builds, and lifecycle events.
+        may([...WATCH, 'get', 'create', 'patch', 'delete'], 'configmaps'),
         may(['get', 'list', 'create', 'patch', 'delete'], 'leases'),
       ],
       rulesIn: builds.rulesIn,

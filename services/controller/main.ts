@@ -23,6 +23,7 @@ import { startControllers } from './control.ts';
 import { keepEgressCa } from './egress-ca.ts';
 import { Events } from './events.ts';
 import { Candidate } from './leader.ts';
+import { LifecycleSettings, startLifecycle } from './lifecycle/start.ts';
 import { refuseProfiles } from './network/profiles.ts';
 import { startNetwork } from './network/start.ts';
 import { tendRestores } from './restore/reconcile.ts';
@@ -36,6 +37,7 @@ const Settings = ClusterSettings.extend({
   /** Without it there is no store and no egress service. */
   NODE_AGENT: z.stringbool(),
   ...TokenSettings.shape,
+  ...LifecycleSettings.shape,
   TOKEN_ROTATION_SECONDS: positive,
   MANAGER_URL: z.url().transform((url) => new URL(url)),
   MAKE_EMPTY_SECRETS: z.string().optional(),
@@ -105,6 +107,7 @@ await runService(Settings, async (env, stopping) => {
       await refuseProfiles(kube, term);
     }
     await startNetwork({ kube, agents, pods: world.pods }, namespace, term);
+    await startLifecycle({ ...world, kube }, env, term);
     await startControllers(
       {
         ...{ ...world, kube, events: new Events(kube), runtimes },

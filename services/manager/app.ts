@@ -10,6 +10,7 @@ import { measureRequests } from './metrics.ts';
 import { browserRoutes } from './routes/browser.ts';
 import { buildRoutes, uploadRoutes } from './routes/builds.ts';
 import { discoveryRoutes } from './routes/discovery.ts';
+import { eventRoutes, explainEnds } from './routes/events.ts';
 import { keyRoutes } from './routes/keys.ts';
 import { lifetimeRoutes } from './routes/lifetimes.ts';
 import { networkRoutes } from './routes/network.ts';
@@ -63,6 +64,7 @@ export const routersOf = (api: Api) => ({
     sandboxRoutes(api),
     lifetimeRoutes(api),
     networkRoutes(api),
+    eventRoutes(api),
     secretRoutes(api),
     snapshotRoutes(api),
     templateRoutes(api),
@@ -78,7 +80,7 @@ export function createApp(api: Api) {
   const { open, keyed } = routersOf(api);
   const app = new Koa<Call>().use(describeCall).use(measureRequests).use(errors);
   for (const router of open) app.use(router.routes());
-  app.use(authenticate(api)).use(json);
+  app.use(authenticate(api)).use(json).use(explainEnds(api));
   for (const router of keyed) app.use(router.routes());
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));
   return app.use(unsupportedRoutes);

@@ -3,6 +3,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo, ListenOptions } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Kube } from '../lib/kube/client.ts';
+import { Journal } from '../lib/lifecycle/journal.ts';
 import { watchPolicies } from '../lib/network/sources.ts';
 import type { firewallsKnowUs } from '../lib/network/warm-up.ts';
 import { NodeAgents } from '../lib/node/agents.ts';
@@ -65,6 +66,7 @@ async function assemble(kube: Kube, env: Settings, signal: AbortSignal): Promise
     ...{ domains: env.DOMAINS, tls: env.TLS, maxTimeoutSeconds: env.MAX_TIMEOUT_SECONDS },
     idempotency: new Idempotency(kube, namespace, keyring),
     secrets: new CallerSecrets(kube, keyring, namespace),
+    journal: await Journal.watch(kube, namespace, signal),
     load: new Load({ perKey: env.MAX_REQUESTS_PER_KEY, inAll: env.MAX_REQUESTS }),
     lifetimes: new Lifetimes(world, quotas),
   };

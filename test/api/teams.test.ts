@@ -81,6 +81,9 @@ const ROUTES = {
   'DELETE /templates/tags': about('template', (name) => ({ body: { name, tags: ['a'] } })),
   'POST /v3/templates': NOTHING_OWNED,
   'PUT /template-uploads': NOTHING_OWNED,
+  // The tests of events try these with other keys.
+  'GET /events/sandboxes': {},
+  'GET /events/sandboxes/:id': {},
   // The tests of builds try these with another team's.
   'GET /templates/:id/files/:hash': {},
   'POST /v2/templates/:id/builds/:build': {},

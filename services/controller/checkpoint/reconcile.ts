@@ -101,7 +101,7 @@ async function endSource(world: ControllerWorld, checkpoint: Checkpoint): Promis
   if (!sandbox || !isSourceOf(checkpoint, sandbox) || isRecycling(sandbox)) return;
   if (!isFinished(sandbox)) {
     const message = `The Checkpoint "${checkpoint.metadata.name}" has saved it, with keepRunning: false`;
-    const ending = ended({ phase: 'Succeeded', message });
+    const ending = ended({ phase: 'Succeeded', reason: 'request', message });
     await report(world, sandbox, { ...ending, savedState: undefined, pause: undefined });
   }
   const pod = world.pods.get(keyOf(sandbox));

@@ -1,4 +1,5 @@
 import type { V1ContainerStateTerminated, V1ContainerStatus } from '@kubernetes/client-node';
+import type { EndReason } from '../../../crds/sandbox.ts';
 import type { Verdict } from '../../lib/kube/conditions.ts';
 import type { Pod } from '../../lib/kube/resources.ts';
 import { mainContainerOf } from '../../lib/sandbox/pod.ts';
@@ -61,13 +62,25 @@ export function readinessOf(pod: Pod, retired: Retired = new Set()): Verdict {
   );
 }
 
+function lastExitOf(pod: Pod): V1ContainerStateTerminated | undefined {
+  const main = mainContainerOf(pod);
+  return main?.state?.terminated ?? main?.lastState?.terminated;
+}
+
 /** Why a pod, or the container that it first had, is no longer running. */
 export function causeOfEnd(pod: Pod): string | undefined {
   const { reason, message } = pod.status ?? {};
   if (reason) return `${reason}: ${message}`;
   const disruption = podCondition(pod, 'DisruptionTarget');
   if (disruption?.status === 'True') return `${disruption.reason}: ${disruption.message}`;
-  const main = mainContainerOf(pod);
-  const exit = main?.state?.terminated ?? main?.lastState?.terminated;
-  return main && exit ? describeExit(main.name, exit) : undefined;
+  const exit = lastExitOf(pod);
+  return exit && describeExit(mainContainerOf(pod)!.name, exit);
+}
+
+/** The same in a word. It reads no message, since a sandbox can write its own. */
+export function reasonOfEnd(pod: Pod): EndReason {
+  const isDisrupted = podCondition(pod, 'DisruptionTarget')?.status === 'True';
+  if (isDisrupted || pod.status?.reason === 'Evicted') return 'evicted';
+  if (lastExitOf(pod)?.reason === 'OOMKilled') return 'out_of_memory';
+  return pod.metadata.deletionTimestamp ? 'pod_deleted' : 'exited';
 }

@@ -1,12 +1,12 @@
 import { LABEL } from '../../../crds/labels.ts';
-import type { Sandbox } from '../../../crds/sandbox.ts';
+import type { EndReason, Sandbox } from '../../../crds/sandbox.ts';
 import { conditionOf } from '../../lib/kube/conditions.ts';
-import type { Pod } from '../../lib/kube/resources.ts';
+import type { Node, Pod } from '../../lib/kube/resources.ts';
 import { mainContainerOf } from '../../lib/sandbox/pod.ts';
 import { isFromE2b } from '../../lib/sandbox/record.ts';
 import { isFinished, shutdownAtMs } from '../../lib/sandbox/state.ts';
 import { retiredContainers } from './applied.ts';
-import { causeOfEnd } from './diagnosis.ts';
+import { causeOfEnd, reasonOfEnd } from './diagnosis.ts';
 import type { Change } from './status.ts';
 
 /** How long the owner of a sandbox that died can read the cause, at most. */
@@ -14,6 +14,7 @@ const KEEP_ENDED_MS = 24 * 3_600_000;
 
 export interface Ending {
   readonly phase: 'Succeeded' | 'Failed';
+  readonly reason: EndReason;
   readonly message: string;
 }
 
@@ -26,15 +27,18 @@ export function endingOf(sandbox: Sandbox, pod: Pod | undefined): Ending | undef
   if (!pod || (podUID && podUID !== pod.metadata.uid)) {
     // A claim with no status at all is a copy, or was restored from a backup without its pod.
     const hadPod = podUID || (isFromE2b(sandbox) && !sandbox.status);
-    return hadPod ? { phase: 'Failed', message: 'Pod Not Found' } : undefined;
+    return hadPod
+      ? { phase: 'Failed', reason: 'pod_deleted', message: 'Pod Not Found' }
+      : undefined;
   }
+  const reason = reasonOfEnd(pod);
   if (pod.metadata.deletionTimestamp) {
     const cause = causeOfEnd(pod);
-    return { phase: 'Failed', message: `Pod Not Found${cause ? `: ${cause}` : ''}` };
+    return { phase: 'Failed', reason, message: `Pod Not Found${cause ? `: ${cause}` : ''}` };
   }
   const phase = pod.status?.phase;
   if (phase === 'Succeeded' || phase === 'Failed') {
-    return { phase, message: causeOfEnd(pod) ?? `The pod has ${phase.toLowerCase()}` };
+    return { phase, reason, message: causeOfEnd(pod) ?? `The pod has ${phase.toLowerCase()}` };
   }
 
   // The kubelet restarts a container with none of its files. That is not what the caller was given.
@@ -42,12 +46,23 @@ export function endingOf(sandbox: Sandbox, pod: Pod | undefined): Ending | undef
   if (!containerID || !isPromised || retiredContainers(sandbox, pod).has(containerID)) return;
   const main = mainContainerOf(pod);
   if (main?.containerID !== containerID || !main.state?.running) {
-    return { phase: 'Failed', message: causeOfEnd(pod) ?? 'The container was replaced' };
+    return { phase: 'Failed', reason, message: causeOfEnd(pod) ?? 'The container was replaced' };
   }
 }
 
-export const ended = ({ phase, message }: Ending): Change => ({
+/** Whether the pod was taken away, which Kubernetes also does with those of a node that it has lost. */
+export const wasRemoved = ({ reason }: Ending): boolean =>
+  reason === 'evicted' || reason === 'pod_deleted';
+
+export function givenNode(ending: Ending, node: Node | undefined): Ending {
+  const ready = node?.status?.conditions?.find(({ type }) => type === 'Ready');
+  if (node && (!ready || ready.status === 'True')) return ending;
+  return { ...ending, reason: 'node_lost', message: `Its node was lost. ${ending.message}` };
+}
+
+export const ended = ({ phase, reason, message }: Ending): Change => ({
   phase,
+  endReason: reason,
   pause: undefined,
   verdicts: { Ready: { holds: false, reason: 'PodReady', message }, SandboxPaused: null },
 });

@@ -1,5 +1,5 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
-import { controllerOf, SANDBOXES, type Key, type Pod } from '../../lib/kube/resources.ts';
+import { controllerOf, NODES, SANDBOXES, type Key, type Pod } from '../../lib/kube/resources.ts';
 import { CALLER_RULES } from '../../lib/network/caller.ts';
 import { tryResolve } from '../../lib/sandbox/blueprint.ts';
 import { isFinished } from '../../lib/sandbox/state.ts';
@@ -9,7 +9,7 @@ import { ownClaimFor } from './access.ts';
 import { adopt } from './adopt/adopt.ts';
 import { adoptionStep } from './adopt/step.ts';
 import { removePod } from './create.ts';
-import { ended, endingOf, isOursToClear } from './ending.ts';
+import { ended, endingOf, givenNode, isOursToClear, wasRemoved } from './ending.ts';
 import { isOutdatedMember } from './outdated.ts';
 import { pause, withoutPod } from './pause/pause.ts';
 import { resume } from './pause/resume.ts';
@@ -36,7 +36,7 @@ const STEPS: Record<Stage, Step> = {
   keep,
   // A frozen sandbox whose files are saved loses only its memory with its pod.
   fallBack: (world, sandbox) => report(world, sandbox, withoutPod(sandbox, 'Hibernated')),
-  end: (world, sandbox, pod) => report(world, sandbox, ended(endingOf(sandbox, pod)!)),
+  end,
   // The Sandbox stays, for the cause.
   clear: async (world, sandbox, pod) =>
     pod && isOursToClear(sandbox) ? removePod(world, pod) : {},
@@ -81,6 +81,15 @@ export async function reconcileSandbox(world: ControllerWorld, key: Key): Promis
   }
   const { requeueAfterMs = Infinity } = (await STEPS[stage](world, sandbox, pod)) ?? {};
   return { requeueAfterMs: Math.min(requeueAfterMs, timer.ms) };
+}
+
+async function end(world: ControllerWorld, sandbox: Sandbox, pod: Pod | undefined): Promise<void> {
+  let ending = endingOf(sandbox, pod)!;
+  const nodeName = sandbox.status?.nodeName;
+  if (nodeName && wasRemoved(ending)) {
+    ending = givenNode(ending, await world.kube.get(NODES, `/${nodeName}`));
+  }
+  await report(world, sandbox, ended(ending));
 }
 
 /** Removes a deleted Sandbox's pod at once. The garbage collector is slow in a burst. */

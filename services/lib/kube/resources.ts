@@ -43,6 +43,7 @@ export interface Resource<T extends KubeObject> {
 export type Pod = V1Pod & KubeObject;
 export type PersistentVolume = V1PersistentVolume & KubeObject;
 export type VolumeClaim = V1PersistentVolumeClaim & KubeObject;
+export type Node = V1Node & KubeObject;
 export type Secret = V1Secret & KubeObject;
 export type Lease = KubeObject & {
   spec: Omit<NonNullable<V1Lease['spec']>, 'renewTime'> & { renewTime?: string };
@@ -72,7 +73,7 @@ export const POD_TEMPLATES: Resource<V1PodTemplate & KubeObject> = {
   kind: 'PodTemplate',
   plural: 'podtemplates',
 };
-export const NODES: Resource<V1Node & KubeObject> = {
+export const NODES: Resource<Node> = {
   apiVersion: 'v1',
   kind: 'Node',
   plural: 'nodes',

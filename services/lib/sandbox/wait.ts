@@ -50,9 +50,12 @@ export function whenSeen<T>(
   });
 }
 
+export const hasEnded = (id: string, cause = ''): DomainError =>
+  new DomainError('notFound', `Sandbox '${id}' was not found: it has ended. ${cause}`);
+
 export function notFound(id: string, sandbox?: Sandbox): DomainError {
-  const cause = sandbox && isFinished(sandbox) ? `: it has ended. ${sandbox.status?.message}` : '';
-  return new DomainError('notFound', `Sandbox '${id}' was not found${cause}`);
+  if (sandbox && isFinished(sandbox)) return hasEnded(id, sandbox.status?.message);
+  return new DomainError('notFound', `Sandbox '${id}' was not found`);
 }
 
 /** The newest version of a sandbox. Throws if it has ended, or was recycled and is now another's. */

@@ -17,13 +17,18 @@ describe('the end of a sandbox', () => {
 
   it('comes when its pod is gone or is another', () => {
     for (const pod of [undefined, { ...aPod(), metadata: { uid: 'another' } }]) {
-      expect(endingOf(aClaimed(), pod)).to.eql({ phase: 'Failed', message: 'Pod Not Found' });
+      expect(endingOf(aClaimed(), pod)).to.eql({
+        phase: 'Failed',
+        reason: 'pod_deleted',
+        message: 'Pod Not Found',
+      });
     }
   });
 
   it('comes with the cause when a claimed container restarts', () => {
     expect(endingOf(aClaimed(), restarted)).to.eql({
       phase: 'Failed',
+      reason: 'out_of_memory',
       message: 'Container "main" ran out of memory (OOMKilled)',
     });
   });
@@ -44,7 +49,10 @@ describe('the end of a sandbox', () => {
       {},
       { phase: 'Failed', reason: 'Evicted', message: 'The node was low on disk' },
     );
-    expect(endingOf(aClaimed(), pod).message).to.equal('Evicted: The node was low on disk');
+    expect(endingOf(aClaimed(), pod)).to.include({
+      reason: 'evicted',
+      message: 'Evicted: The node was low on disk',
+    });
   });
 });
 

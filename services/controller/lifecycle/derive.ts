@@ -1,0 +1,118 @@
+import type { Checkpoint } from '../../../crds/checkpoint.ts';
+import { LABEL } from '../../../crds/labels.ts';
+import type { Sandbox } from '../../../crds/sandbox.ts';
+import { conditionOf } from '../../lib/kube/conditions.ts';
+import type { LifecycleEvent, Standing } from '../../lib/lifecycle/event.ts';
+import { callerRulesOf } from '../../lib/network/caller.ts';
+import { idOf } from '../../lib/sandbox/id.ts';
+import { deadlineMsOf } from '../../lib/sandbox/pause/deadlines.ts';
+import { claimedAtMs, claimOf } from '../../lib/sandbox/record.ts';
+import { isRecycling } from '../../lib/sandbox/recycling.ts';
+import { limitOf, requestOf } from '../../lib/sandbox/resources.ts';
+import { isFinished, shutdownAtMs } from '../../lib/sandbox/state.ts';
+import { templateOf } from '../../lib/sandbox/templates.ts';
+
+/** Each event repeats the metadata. */
+const MAX_METADATA_BYTES = 4096;
+const MAX_MESSAGE_CHARS = 1024;
+
+/** An event before it is recorded. */
+export type Draft = Omit<LifecycleEvent, 'sequence' | 'id' | 'keepDays'>;
+
+type End = Pick<Draft, 'atMs' | 'reason' | 'message'>;
+
+const onRequest = (atMs: number): End => ({ atMs, reason: 'request', message: 'It was killed' });
+const timedOut = (atMs: number): End => ({ atMs, reason: 'timeout', message: 'It timed out' });
+
+function sinceMs(sandbox: Sandbox, condition: string, now: number): number {
+  return Date.parse(conditionOf(sandbox, condition)?.lastTransitionTime ?? '') || now;
+}
+
+function deadlineOf(sandbox: Sandbox) {
+  const deadlineMs = deadlineMsOf(sandbox);
+  if (deadlineMs === Infinity) return { deadlineMs: undefined, endsAtDeadline: undefined };
+  return { deadlineMs, endsAtDeadline: shutdownAtMs(sandbox) <= deadlineMs };
+}
+
+function created(sandbox: Sandbox): Draft {
+  const [{ metadata }, main] = [claimOf(sandbox)!, sandbox.spec.template?.spec?.containers?.[0]];
+  const size = (name: string, unit: number): number =>
+    (main && Math.ceil((limitOf(main, name) || requestOf(main, name)) / unit)) || 0;
+  const fits = Buffer.byteLength(JSON.stringify(metadata)) <= MAX_METADATA_BYTES;
+  const standing: Standing = {
+    ...{ uid: sandbox.metadata.uid!, sandboxId: idOf(sandbox), template: templateOf(sandbox) },
+    ...{ cpus: size('cpu', 1), memoryMb: size('memory', 2 ** 20) },
+    ...{ startedAtMs: claimedAtMs(sandbox), ...deadlineOf(sandbox) },
+    metadata: fits ? metadata : undefined,
+    networkRevision: callerRulesOf(sandbox)?.revision,
+  };
+  return { type: 'created', atMs: standing.startedAtMs, sandbox: standing };
+}
+
+function endOf(sandbox: Sandbox, isDeleted: boolean, now: number): End | undefined {
+  const { metadata, status } = sandbox;
+  if (metadata.labels?.[LABEL.reservedFailed]) {
+    return { atMs: now, reason: 'start_failed', message: 'Its create failed' };
+  }
+  if (isFinished(sandbox)) {
+    const [atMs, message] = [sinceMs(sandbox, 'Ready', now), status?.message];
+    const reason = status?.endReason ?? 'exited';
+    return { atMs, reason, message: message?.slice(0, MAX_MESSAGE_CHARS) };
+  }
+  if (isRecycling(sandbox)) return onRequest(now);
+  if (!isDeleted && !metadata.deletionTimestamp) return undefined;
+  return shutdownAtMs(sandbox) <= now ? timedOut(shutdownAtMs(sandbox)) : onRequest(now);
+}
+
+function changeOf(last: Standing, sandbox: Sandbox, now: number): Draft | undefined {
+  const { spec, status } = sandbox;
+  const deadline = deadlineOf(sandbox);
+  if (last.isPaused) {
+    if (status?.phase !== 'Running') return undefined;
+    const atMs = sinceMs(sandbox, 'SandboxResumed', now);
+    const resumed = { ...last, ...deadline, isPaused: undefined, startedAtMs: atMs };
+    return { type: 'resumed', atMs, sandbox: resumed };
+  }
+  if (conditionOf(sandbox, 'SandboxPaused')?.status === 'True') {
+    const atMs = sinceMs(sandbox, 'SandboxPaused', now);
+    return { type: 'paused', atMs, sandbox: { ...last, ...deadline, isPaused: true } };
+  }
+  // A pause moves the deadline too.
+  if (spec.paused) return undefined;
+  const rules = callerRulesOf(sandbox);
+  const hasNewDeadline = deadline.deadlineMs !== last.deadlineMs || undefined;
+  const hasNewRules = rules?.revision !== last.networkRevision;
+  if (!hasNewDeadline && !hasNewRules) return undefined;
+  const { allowOut = [], denyOut = [] } = rules ?? {};
+  return {
+    ...{ type: 'updated', atMs: now, hasNewDeadline },
+    sandbox: { ...last, ...deadline, networkRevision: rules?.revision },
+    network: hasNewRules ? { allowOut, denyOut } : undefined,
+  };
+}
+
+/** What has happened to an E2B sandbox since `last`. With no `last` it is new, or its end was told. */
+export function eventsOf(
+  last: Standing | undefined,
+  sandbox: Sandbox,
+  isDeleted: boolean,
+  now: number,
+): Draft[] {
+  const end = endOf(sandbox, isDeleted, now);
+  if (end) return last ? [{ type: 'killed', ...end, sandbox: last }] : [];
+  const first = last ? [] : [created(sandbox)];
+  const change = changeOf(last ?? first[0]!.sandbox, sandbox, now);
+  return change ? [...first, change] : first;
+}
+
+/** For a sandbox whose deletion nobody saw. */
+export function vanished(last: Standing, now: number): Draft {
+  const end = last.endsAtDeadline && last.deadlineMs! <= now && timedOut(last.deadlineMs!);
+  return { type: 'killed', ...(end || onRequest(now)), sandbox: last };
+}
+
+export function checkpointed(last: Standing, { status }: Checkpoint): Draft[] {
+  const atMs = status?.phase === 'Succeeded' ? Date.parse(status.completionTime!) : 0;
+  if (!(atMs > (last.checkpointedAtMs ?? 0))) return [];
+  return [{ type: 'checkpointed', atMs, sandbox: { ...last, checkpointedAtMs: atMs } }];
+}

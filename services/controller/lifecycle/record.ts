@@ -1,0 +1,119 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Checkpoint } from '../../../crds/checkpoint.ts';
+import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
+import type { Sandbox } from '../../../crds/sandbox.ts';
+import type { Kube } from '../../lib/kube/client.ts';
+import { hasStatus } from '../../lib/kube/errors.ts';
+import { SANDBOXES } from '../../lib/kube/resources.ts';
+import { folderOf, type Standing } from '../../lib/lifecycle/event.ts';
+import type { Journal } from '../../lib/lifecycle/journal.ts';
+import { idOf } from '../../lib/sandbox/id.ts';
+import { isFromE2b, ownerOf } from '../../lib/sandbox/record.ts';
+import type { World } from '../../lib/sandbox/world.ts';
+import { log } from '../../lib/service/log.ts';
+import { lifeOf, livingIn } from './compact.ts';
+import { checkpointed, eventsOf, vanished, type Draft } from './derive.ts';
+import { JournalWriter, type Retention } from './writer.ts';
+
+const RETRY_MS = 1000;
+
+const lifeOfSandbox = (sandbox: Sandbox): string =>
+  lifeOf({ uid: sandbox.metadata.uid!, sandboxId: idOf(sandbox) });
+
+/**
+ * Turns the changes of Sandboxes into lifecycle events. It has a watch of its own, whose position is
+ * stored with them. So a new leader is told all that it missed, even of sandboxes that are gone again.
+ */
+export class Recorder {
+  readonly #living = new Map<string, { folder: string; standing: Standing }>();
+  readonly #writer: JournalWriter;
+  #position: string;
+
+  constructor(
+    private readonly world: Pick<World, 'sandboxes' | 'checkpoints'> & { readonly kube: Kube },
+    journal: Journal,
+    retention: Retention,
+    private readonly signal: AbortSignal,
+  ) {
+    this.#writer = new JournalWriter(journal, retention, signal);
+    for (const [life, { folder, event }] of livingIn(journal.segments)) {
+      this.#living.set(life, { folder, standing: event.sandbox });
+    }
+    const stored = journal.head?.position ?? '';
+    // One from the future is another cluster's, restored from a backup.
+    this.#position = BigInt(stored) <= BigInt(world.sandboxes.resourceVersion) ? stored : '';
+  }
+
+  /** Until the signal fires. */
+  async run(): Promise<void> {
+    const { checkpoints } = this.world;
+    const byCompletion = (each: Checkpoint) => Date.parse(each.status?.completionTime ?? '') || 0;
+    for (const each of [...checkpoints.all()].sort((a, b) => byCompletion(a) - byCompletion(b))) {
+      this.#seeCheckpoint(each);
+    }
+    checkpoints.onChange((next) => next && this.#seeCheckpoint(next));
+    while (!this.signal.aborted) {
+      try {
+        await (this.#position ? this.#follow() : this.#compare());
+      } catch (err) {
+        if (this.signal.aborted) return;
+        log.warn({ err }, 'Cannot follow Sandboxes for lifecycle events');
+        await sleep(RETRY_MS, null, { ref: false });
+      }
+    }
+  }
+
+  async #follow(): Promise<void> {
+    try {
+      const changes = this.world.kube.watch(SANDBOXES, {}, this.#position, this.signal);
+      for await (const { type, object } of changes) {
+        this.#position = object.metadata.resourceVersion!;
+        if (type !== 'BOOKMARK') this.#see(object, type === 'DELETED');
+        await this.#writer.room();
+      }
+    } catch (error) {
+      if (!hasStatus(error, 410)) throw error;
+      this.#position = '';
+    }
+  }
+
+  /** The API server no longer has the changes, so they are told from how things stand. */
+  async #compare(): Promise<void> {
+    const scope = { labelSelector: `${LABEL.claimed}=true` };
+    const { items, resourceVersion } = await this.world.kube.list(SANDBOXES, scope);
+    const present = new Set(items.map(lifeOfSandbox));
+    for (const [life, { folder, standing }] of this.#living) {
+      if (!present.has(life)) this.#record(folder, [vanished(standing, Date.now())]);
+    }
+    for (const sandbox of items) this.#see(sandbox, false);
+    this.#position = resourceVersion;
+    this.#record('', []);
+  }
+
+  #see(sandbox: Sandbox, isDeleted: boolean): void {
+    const [known, owner] = [this.#living.get(lifeOfSandbox(sandbox)), ownerOf(sandbox)];
+    const folder = known?.folder ?? (owner && isFromE2b(sandbox) ? folderOf(owner) : '');
+    this.#record(folder, folder ? eventsOf(known?.standing, sandbox, isDeleted, Date.now()) : []);
+  }
+
+  #seeCheckpoint(checkpoint: Checkpoint): void {
+    const { labels = {}, annotations = {} } = checkpoint.metadata;
+    const [uid = '', sandboxId = ''] = [
+      labels[LABEL.sandboxUid],
+      annotations[ANNOTATION.sandboxId],
+    ];
+    const known = annotations[ANNOTATION.snapshot] && this.#living.get(lifeOf({ uid, sandboxId }));
+    if (!known) return;
+    const drafts = checkpointed(known.standing, checkpoint);
+    if (drafts.length > 0) this.#record(known.folder, drafts);
+  }
+
+  /** With no events it only moves the position, which the API server would else soon have forgotten. */
+  #record(folder: string, drafts: readonly Draft[]): void {
+    for (const { type, sandbox: standing } of drafts) {
+      if (type === 'killed') this.#living.delete(lifeOf(standing));
+      else this.#living.set(lifeOf(standing), { folder, standing });
+    }
+    this.#writer.add(folder, drafts, this.#position);
+  }
+}

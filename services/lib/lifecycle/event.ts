@@ -1,0 +1,58 @@
+import { createHash } from 'node:crypto';
+import type { EndReason } from '../../../crds/sandbox.ts';
+
+export const EVENT_TYPES = [
+  'created',
+  'updated',
+  'paused',
+  'resumed',
+  'checkpointed',
+  'killed',
+] as const;
+export type EventType = (typeof EVENT_TYPES)[number];
+
+export type KillReason = EndReason | 'timeout' | 'start_failed';
+
+/** A sandbox as an event left it. Its next event follows from how it differs from this. */
+export interface Standing {
+  /** Of the Sandbox, which is the same after recycling. */
+  readonly uid: string;
+  readonly sandboxId: string;
+  readonly template: string;
+  /** Left out when it is too large. */
+  readonly metadata?: Readonly<Record<string, string>>;
+  readonly cpus: number;
+  readonly memoryMb: number;
+  /** When it was created, or last resumed. */
+  readonly startedAtMs: number;
+  readonly deadlineMs?: number;
+  readonly endsAtDeadline?: boolean;
+  readonly isPaused?: boolean;
+  readonly networkRevision?: number;
+  readonly checkpointedAtMs?: number;
+}
+
+export interface LifecycleEvent {
+  /** Unique, and growing: when it was recorded, in microseconds. */
+  readonly sequence: number;
+  readonly id: string;
+  readonly type: EventType;
+  readonly atMs: number;
+  readonly keepDays: number;
+  readonly sandbox: Standing;
+  /** For `updated`: whether the deadline moved, and the new rules. */
+  readonly hasNewDeadline?: boolean;
+  readonly network?: { readonly allowOut: string[]; readonly denyOut: string[] };
+  /** For `killed`. */
+  readonly reason?: KillReason;
+  readonly message?: string;
+}
+
+export const DAY_MS = 86_400_000;
+
+export const hasExpired = ({ sequence, keepDays }: LifecycleEvent, now: number): boolean =>
+  now >= sequence / 1000 + keepDays * DAY_MS;
+
+/** What an owner's events are filed under. It suits a label, and a key of a ConfigMap. */
+export const folderOf = (owner: string): string =>
+  createHash('sha256').update(owner).digest('hex').slice(0, 32);

@@ -1,0 +1,22 @@
+import { z } from 'zod';
+import { EVENT_TYPES } from '../../lib/lifecycle/event.ts';
+import { wireType } from '../../lib/lifecycle/wire.ts';
+
+const WIRE_TYPES = EVENT_TYPES.map(wireType);
+
+export const eventType = z
+  .enum(WIRE_TYPES)
+  .transform((given) => EVENT_TYPES[WIRE_TYPES.indexOf(given)]!);
+
+/** A query's list comes as a repeated parameter, or joined by commas. */
+export const listOf = <T extends z.ZodType>(item: T) =>
+  z.preprocess((given) => String(given).split(','), z.array(item)).optional();
+
+export const limit = z.coerce.number().int().min(1).max(100);
+
+export const EventQuery = z.object({
+  offset: z.coerce.number().int().min(0).default(0),
+  limit: limit.default(10),
+  orderAsc: z.stringbool().default(false),
+  types: listOf(eventType),
+});

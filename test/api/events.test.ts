@@ -1,0 +1,159 @@
+import { expect } from 'chai';
+import { NODES, PODS } from '../../services/lib/kube/resources.ts';
+import { createNamespace, kube, podOf, sandboxById } from '../support/cluster.ts';
+import { until } from '../support/until.ts';
+import { aLifecycleController } from './lifecycle.ts';
+import { caughtUp, simulatedPools, twoManagers } from './managers.ts';
+
+describe('lifecycle events', () => {
+  const [one, two] = twoManagers();
+  const controller = aLifecycleController(one);
+  const newPool = simulatedPools();
+  let pool;
+  before(async () => {
+    const container = { image: 'fine', resources: { limits: { cpu: '2', memory: '64Mi' } } };
+    pool = await newPool(3, 'fine', { container });
+    await Promise.all([one, two].map(caughtUp));
+  });
+
+  const create = async (fields, from = pool) => (await one.create(from, fields)).body.sandboxID;
+  const kill = (id) => one.call('DELETE', `/sandboxes/${id}`);
+  const post = (id, verb, body) => one.call('POST', `/sandboxes/${id}/${verb}`, { body });
+  const read = async (path, options) =>
+    (await two.call('GET', `/events/sandboxes${path}`, options)).body;
+  const labels = (events) => events.map(({ eventLabel }) => eventLabel).join();
+  const upTo = (label, id) =>
+    until(async () => {
+      const events = await read(`/${id}?orderAsc=true&limit=100`);
+      return events.at(-1)?.eventLabel === label && events;
+    });
+  const endOf = async (id) => (await upTo('kill', id)).at(-1).eventData;
+
+  it('tell a whole life, to its owner alone', async () => {
+    const id = await create({ metadata: { job: 'a"\n' } });
+    await post(id, 'timeout', { timeout: 999 });
+    const { endAt, startedAt } = (await one.call('GET', `/sandboxes/${id}`)).body;
+    await post(id, 'pause');
+    await post(id, 'connect', { timeout: 100 });
+    await post(id, 'snapshots', {});
+    await upTo('checkpoint', id);
+    await kill(id);
+
+    const events = await upTo('kill', id);
+    expect(labels(events)).to.equal('create,update,pause,resume,update,checkpoint,kill');
+    const [created, updated, paused, resumed, , , killed] = events;
+    expect(created).to.include({
+      ...{ version: 'v2', type: 'sandbox.lifecycle.created', timestamp: startedAt },
+      ...{ sandboxId: id, sandboxTemplateId: pool.name },
+      sandboxTeamId: (await one.call('GET', '/teams')).body[0].teamID,
+    });
+    expect(updated.eventData.set_timeout).to.equal(endAt.replace(/\.\d+/, ''));
+    expect(paused.eventData.execution).to.include({ vcpu_count: 2, memory_mb: 64 });
+    expect(paused.sandboxExecutionId).to.equal(created.sandboxExecutionId);
+    expect(resumed.sandboxExecutionId).not.to.equal(created.sandboxExecutionId);
+    expect(killed.eventData).to.nested.include({
+      kill_reason: 'request',
+      'sandbox_metadata.job': 'a"\n',
+    });
+
+    expect(labels(await read('?offset=1&limit=2'))).to.equal('checkpoint,update');
+    const types = 'types=sandbox.lifecycle.paused&types=sandbox.lifecycle.created';
+    expect(labels(await read(`/${id}?${types}`))).to.equal('pause,create');
+    for (const query of ['limit=101', 'offset=-1', 'orderAsc=maybe', 'types=born']) {
+      expect(await read(`?${query}`))
+        .to.include({ code: 400 })
+        .and.property('message')
+        .that.includes(query.split('=')[0]);
+    }
+
+    const missing = async (options) =>
+      (await two.call('GET', `/sandboxes/${id}`, options)).body.message;
+    expect(await missing()).to.equal(`Sandbox '${id}' was not found: it has ended. It was killed`);
+    for (const team of ['admin', await createNamespace()]) {
+      const { key } = await one.newKey(team);
+      expect([await read('', { key }), await read(`/${id}`, { key })]).to.eql([[], []]);
+      expect(await missing({ key })).to.equal(`Sandbox '${id}' was not found`);
+    }
+  });
+
+  it('tell a timeout, and a lost node from an eviction, after the Sandbox is gone', async () => {
+    const onNode = async (status) => {
+      const { metadata } = await kube.create(NODES, {
+        metadata: { generateName: 'events-' },
+        status: { conditions: [{ type: 'Ready', status }] },
+      });
+      const id = await create({}, await newPool(0, 'fine', { pod: { nodeName: metadata.name } }));
+      const pod = await podOf(id);
+      // What Kubernetes does to a pod that does not tolerate its node's taint.
+      const disruption = { type: 'DisruptionTarget', status: 'True' };
+      const conditions = [{ ...disruption, reason: 'DeletionByTaintManager', message: 'A taint' }];
+      const anyVersion = { metadata: { ...pod.metadata, resourceVersion: undefined } };
+      await kube.mergeInto(PODS, anyVersion, { status: { conditions } }, 'status');
+      await kube.delete(PODS, pod, { evenIfChanged: true });
+      await upTo('kill', id);
+      await kill(id);
+      await kube.delete(PODS, pod, { evenIfChanged: true, gracePeriodSeconds: 0 });
+      await kube.delete(NODES, { metadata }, { evenIfChanged: true });
+      return id;
+    };
+    const ids = await Promise.all([create({ timeout: 1 }), onNode('Unknown'), onNode('True')]);
+    const ends = await Promise.all(ids.map(endOf));
+    expect(ends.map((end) => end.kill_reason)).to.eql(['timeout', 'node_lost', 'evicted']);
+    for (const id of ids) {
+      expect(await sandboxById(id)).to.equal(undefined);
+      expect(labels(await read(`/${id}`))).to.equal('kill,create');
+    }
+    const { status, body } = await two.call('POST', `/sandboxes/${ids[1]}/connect`, {
+      body: { timeout: 5 },
+    });
+    expect(status).to.equal(404);
+    expect(body.message).to.include('it has ended. Its node was lost');
+  });
+
+  it('are all there, once, after the controller was dead for a whole life', async () => {
+    const old = await create();
+    const [first] = await upTo('create', old);
+    controller.kill();
+    const brief = await create();
+    await post(brief, 'timeout', { timeout: 999 });
+    await Promise.all([kill(brief), kill(old)]);
+    await controller.start();
+    expect(labels(await upTo('kill', brief))).to.equal('create,update,kill');
+    const events = await upTo('kill', old);
+    expect(labels(events)).to.equal('create,kill');
+    expect(events[0]).to.eql(first);
+  });
+
+  it('are told from how things stand when the API server has forgotten the changes', async () => {
+    const [gone, quiet] = await Promise.all([create(), create()]);
+    await Promise.all([upTo('create', gone), upTo('create', quiet)]);
+    controller.kill();
+    const fresh = await create();
+    await kill(gone);
+    const { journal } = one.server.api;
+    await until(() =>
+      journal.write({ ...journal.head, position: '1' }).then(
+        () => true,
+        () => false,
+      ),
+    );
+    await controller.start();
+    expect(labels(await upTo('kill', gone))).to.equal('create,kill');
+    expect(labels(await upTo('create', fresh))).to.equal('create');
+    expect(labels(await read(`/${quiet}`))).to.equal('create');
+  });
+
+  it('are stored once when the reply to their write is lost', async () => {
+    const replace = controller.kube.replace.bind(controller.kube);
+    controller.kube.replace = async (resource, map) => {
+      const written = await replace(resource, map);
+      if (!JSON.stringify(map).includes('unanswered')) return written;
+      controller.kube.replace = replace;
+      throw new Error('The reply was lost');
+    };
+    const id = await create({ metadata: { unanswered: 'yes' } });
+    await upTo('create', id);
+    await kill(id);
+    expect(labels(await upTo('kill', id))).to.equal('create,kill');
+  });
+});

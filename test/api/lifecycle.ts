@@ -1,0 +1,27 @@
+import { setMaxListeners } from 'node:events';
+import { startLifecycle } from '../../services/controller/lifecycle/start.ts';
+import { until } from '../support/until.ts';
+import { LaggingKube } from './hooks.ts';
+import { caughtUp } from './managers.ts';
+
+/** Runs the controller's part for a manager's install, in the enclosing `describe`. It can be killed alone. */
+export function aLifecycleController(manager, settings = {}) {
+  let term;
+  const controller = {
+    kill: () => term.abort(),
+    async start(more = {}) {
+      await caughtUp(manager);
+      setMaxListeners(0, (term = new AbortController()).signal);
+      controller.kube = await LaggingKube.open();
+      const env = { EVENTS_KEEP_DAYS: 7, EVENTS_MAX_BYTES: 2 ** 24, ...manager.env, ...settings };
+      const world = { ...manager.world, kube: controller.kube };
+      await startLifecycle(world, { ...env, ...more }, term.signal);
+    },
+  };
+  before(async () => {
+    await controller.start();
+    await until(() => manager.server.api.journal.head);
+  });
+  after(() => term?.abort());
+  return controller;
+}
