@@ -1,7 +1,8 @@
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NAMES } from '../../crds/names.ts';
 import type { Kube } from '../lib/kube/client.ts';
-import { hasStatus } from '../lib/kube/errors.ts';
+import { hasStatus, isOutage, isUnreachable } from '../lib/kube/errors.ts';
 import { LEASES, microTime, type Lease } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
 
@@ -22,24 +23,34 @@ export class Candidate {
   ) {}
 
   /**
-   * Waits to be elected, then calls `lead` with a signal that fires when the term ends. Hands the
-   * Lease back when `stopping` fires, and throws if it is lost.
+   * Calls `lead` at each election, with a signal that fires when that term ends. Stands again after
+   * losing the Lease, and hands it back when `stopping` fires.
    */
   async run(lead: (term: AbortSignal) => Promise<void>, stopping: AbortSignal): Promise<void> {
-    let askedAt = performance.now();
-    while (!(await this.#hold())) {
-      await sleep(POLL_MS, null, { signal: stopping });
-      askedAt = performance.now();
+    while (!stopping.aborted) {
+      const askedAt = performance.now();
+      if (await this.#hold()) await this.#serve(lead, askedAt, stopping);
+      await sleep(POLL_MS, null, { signal: stopping }).catch(() => {});
     }
-    log.info({ identity: this.identity }, 'Elected');
+    await this.#release();
+  }
 
+  /** Resolves when the term is over. */
+  async #serve(
+    lead: (term: AbortSignal) => Promise<void>,
+    electedAt: number,
+    stopping: AbortSignal,
+  ): Promise<void> {
+    log.info({ identity: this.identity }, 'Elected');
     const lost = new AbortController();
     const term = AbortSignal.any([stopping, lost.signal]);
-    await Promise.all([lead(term), this.#renew(askedAt, lost, term)]).catch((error: unknown) => {
-      if (!term.aborted) lost.abort(error);
+    setMaxListeners(0, term);
+    await Promise.all([lead(term), this.#renew(electedAt, lost, term)]).catch((error: unknown) => {
+      if (term.aborted) return;
+      lost.abort(error);
+      if (!isOutage(error)) throw error;
     });
-    lost.signal.throwIfAborted();
-    await this.#release();
+    if (lost.signal.aborted) log.warn({ err: lost.signal.reason }, 'No longer the leader');
   }
 
   async #renew(renewedAt: number, lost: AbortController, term: AbortSignal): Promise<never> {
@@ -75,7 +86,8 @@ export class Candidate {
         : this.kube.create(LEASES, { metadata, spec }));
       return true;
     } catch (err) {
-      if (!hasStatus(err, 409)) log.warn({ err }, 'Cannot reach the leader Lease');
+      if (!hasStatus(err, 409) && !isUnreachable(err))
+        log.warn({ err }, 'Cannot reach the leader Lease');
       return false;
     }
   }

@@ -2,7 +2,6 @@ import { hostname } from 'node:os';
 import { z } from 'zod';
 import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
-import { Kube } from '../lib/kube/client.ts';
 import { CONFIG_MAPS, SECRETS } from '../lib/kube/resources.ts';
 import { Store } from '../lib/kube/store.ts';
 import { watchPolicies } from '../lib/network/sources.ts';
@@ -57,12 +56,17 @@ const Settings = ClusterSettings.extend({
 
 await runService(Settings, async (env, stopping) => {
   const [kube, namespace] = [await connectKube(env), env.SYSTEM_NAMESPACE];
-  await ensureKeys(kube, namespace, {
-    masterKey: env.MAKE_MASTER_KEY,
-    storeKeys: env.MAKE_STORE_KEYS,
-    empty: env.MAKE_EMPTY_SECRETS?.split(',') ?? [],
-    adminKeyEntry: env.MAKE_ADMIN_KEY_ENTRY,
-  });
+  await ensureKeys(
+    kube,
+    namespace,
+    {
+      masterKey: env.MAKE_MASTER_KEY,
+      storeKeys: env.MAKE_STORE_KEYS,
+      empty: env.MAKE_EMPTY_SECRETS?.split(',') ?? [],
+      adminKeyEntry: env.MAKE_ADMIN_KEY_ENTRY,
+    },
+    stopping,
+  );
   const [keyring, certificates, injections] = await Promise.all([
     loadKeyring(kube, env, stopping),
     new Store(kube, SECRETS, { namespace, name: NAMES.webhookSecret }).sync(stopping),
@@ -80,6 +84,8 @@ await runService(Settings, async (env, stopping) => {
   await serveProbes(PORTS.controller.probes, () => true);
 
   async function lead(term: AbortSignal): Promise<void> {
+    // It closes with the term, so nothing that is still under way can write under the next leader.
+    const kube = await connectKube(env, term);
     const longest = Math.max(env.TRAFFIC_TOKEN_SECONDS, env.IDENTITY_TOKEN_SECONDS);
     await rotateSigningKeys(
       kube,
@@ -122,5 +128,5 @@ await runService(Settings, async (env, stopping) => {
     if (env.MAKE_WEBHOOK_CERTIFICATE) await keepCertificate(kube, certificates, namespace, term);
   }
   // With a client of its own, so that a backlog of writes cannot cost it the Lease.
-  await new Candidate(await Kube.connect(), namespace, hostname()).run(lead, stopping);
+  await new Candidate(await connectKube(env), namespace, hostname()).run(lead, stopping);
 });

@@ -1,4 +1,4 @@
-import { hasStatus } from '../lib/kube/errors.ts';
+import { hasStatus, isUnreachable } from '../lib/kube/errors.ts';
 import type { Key } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
 import { secondsSince } from '../lib/service/measure.ts';
@@ -68,8 +68,8 @@ export class Queue {
       reconciles.inc({ controller, result: isOver ? 'success' : 'requeue_after' });
     } catch (err) {
       // Losing a race with another writer is routine.
-      const isRoutine = hasStatus(err, 404, 409);
-      if (!isRoutine) log.warn({ err, controller, key }, 'Cannot reconcile');
+      const isRoutine = hasStatus(err, 404, 409) || this.signal.aborted;
+      if (!isRoutine && !isUnreachable(err)) log.warn({ err, controller, key }, 'Cannot reconcile');
       reconciles.inc({ controller, result: isRoutine ? 'requeue' : 'error' });
       const failures = this.#failures.get(key) ?? 0;
       this.#failures.set(key, failures + 1);

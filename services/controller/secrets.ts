@@ -1,8 +1,11 @@
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { NAMES, STORE_KEYS } from '../../crds/names.ts';
 import type { Kube } from '../lib/kube/client.ts';
-import { ignoring } from '../lib/kube/errors.ts';
+import { hasStatus, isOutage } from '../lib/kube/errors.ts';
 import { SECRETS } from '../lib/kube/resources.ts';
+
+const RETRY_MS = 500;
 
 export interface WantedKeys {
   readonly masterKey: boolean;
@@ -28,9 +31,19 @@ export async function ensureKeys(
   kube: Kube,
   namespace: string,
   { masterKey, storeKeys, empty, adminKeyEntry }: WantedKeys,
+  signal: AbortSignal,
 ): Promise<void> {
-  const make = (name: string, stringData: Record<string, string>) =>
-    kube.create(SECRETS, { metadata: { namespace, name }, stringData }).catch(ignoring(409));
+  async function make(name: string, stringData: Record<string, string>): Promise<void> {
+    for (; ; await sleep(RETRY_MS, null, { signal })) {
+      try {
+        await kube.create(SECRETS, { metadata: { namespace, name }, stringData });
+        return;
+      } catch (error) {
+        if (hasStatus(error, 409)) return;
+        if (!isOutage(error)) throw error;
+      }
+    }
+  }
   for (const name of empty) await make(name, {});
   if (masterKey) await make(NAMES.keysSecret, { v1: randomBytes(32).toString('hex') });
   if (storeKeys) await make(NAMES.storeSecret, newStoreKeys());

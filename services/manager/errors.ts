@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Middleware } from 'koa';
 import { z } from 'zod';
-import { KubeError } from '../lib/kube/errors.ts';
+import { isOutage, KubeError } from '../lib/kube/errors.ts';
 import { describeIssues, DomainError, type ErrorCode } from '../lib/service/errors.ts';
 import { log } from '../lib/service/log.ts';
 import type { Call } from './context.ts';
@@ -42,6 +42,10 @@ export function presentError(error: unknown): {
   if (error instanceof z.ZodError) {
     return { code: 400, message: describeIssues(error) };
   }
+  if (isOutage(error)) {
+    const message = `Kubernetes is unavailable. ${error.message}`;
+    return { code: 503, message, error_code: 'kubernetes_unavailable' };
+  }
   if (error instanceof KubeError)
     return { code: 500, message: `Kubernetes answered: ${error.message}` };
   return {
@@ -57,6 +61,7 @@ export const errors: Middleware<Call> = (ctx, next) =>
     const body = (ctx.body = { ...presentError(err), request_id: requestId });
     ctx.status = body.code;
     if (err instanceof DomainError) ctx.set(RETRY_ADVICE[err.code] ?? {});
+    if (isOutage(err)) ctx.set(RETRY_ADVICE.unavailable!);
     if (body.code === 500 && !signal.aborted)
       log.error({ err, requestId, path: ctx.path }, 'A request failed');
   });

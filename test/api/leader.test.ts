@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { Candidate } from '../../services/controller/leader.ts';
 import { createNamespace } from '../support/cluster.ts';
-import { rejection, until } from '../support/until.ts';
+import { until } from '../support/until.ts';
 import { LaggingKube } from './hooks.ts';
 
 describe('the election of a controller', () => {
@@ -26,6 +26,7 @@ describe('the election of a controller', () => {
     second.stop.abort();
     await second.ended;
     expect(log).to.eql(['first leads', 'first stops', 'second leads', 'second stops']);
+    return first;
   }
 
   it('passes on when the leader is stopped', () =>
@@ -34,9 +35,13 @@ describe('the election of a controller', () => {
       return ended;
     }));
 
-  it('stops a leader that is cut off before the next one starts', () =>
-    handOver(async ({ kube, ended }) => {
+  it('stops a leader that is cut off before the next one starts, and lets it stand again', async () => {
+    const first = await handOver(({ kube }) => {
       kube.get = () => Promise.reject(new Error('cut off'));
-      expect((await rejection(ended)).message).to.include('Could not renew');
-    }));
+    });
+    delete first.kube.get;
+    await until(() => log.at(-1) === 'first leads');
+    first.stop.abort();
+    await first.ended;
+  });
 });

@@ -16,8 +16,8 @@ import { KEY, newSystem } from './system.ts';
 export { KEY };
 
 /** Starts a manager with a client of its own. It runs until `stop` is called. */
-export async function aManager(settings) {
-  const [kube, running] = [await LaggingKube.open(), new AbortController()];
+export async function aManager(settings, client?) {
+  const [kube, running] = [client ?? (await LaggingKube.open()), new AbortController()];
   setMaxListeners(0, running.signal);
   const env = {
     ...{ AUTH: true, ADMIN_KEY_SECRET: 'admin', ADMIN_KEY_ENTRY: 'apiKey' },

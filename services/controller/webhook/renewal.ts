@@ -46,7 +46,8 @@ export async function keepCertificate(
 
   const queue = new Queue('webhook-certificate', reconcile, 1, signal);
   const wake = () => queue.add(`${namespace}/${metadata.name}`);
-  secrets.onChange(wake);
+  // This cache outlives the term.
+  signal.addEventListener('abort', secrets.onChange(wake));
   validating.onChange(wake);
   mutating.onChange(wake);
   wake();

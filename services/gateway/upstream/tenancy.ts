@@ -1,4 +1,4 @@
-import { hasStatus } from '../../lib/kube/errors.ts';
+import { hasStatus, isUnreachable } from '../../lib/kube/errors.ts';
 import { log } from '../../lib/service/log.ts';
 
 /** No pod can give up its address and have another listen there within this time. */
@@ -71,7 +71,7 @@ export class Tenancy {
     } catch (err) {
       // That is no outage, and would switch the check off for good.
       if (hasStatus(err, 403)) this.#verdict = 'forbidden';
-      log.warn({ err }, 'Cannot confirm an address');
+      if (!isUnreachable(err)) log.warn({ err }, 'Cannot confirm an address');
     }
   }
 }

@@ -162,8 +162,8 @@ export class Kube {
     }).catch(evenIfChanged ? ignoring(404, 409) : ignoring(404));
   }
 
-  async #json<T>(call: Call): Promise<T> {
-    return (await (await this.connection.send(call)).json()) as T;
+  #json<T>(call: Call): Promise<T> {
+    return this.connection.json(call);
   }
 }
 

@@ -3,12 +3,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 // The package's index loads every API group, which costs a second and 100 MB.
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { Pool, type Dispatcher } from 'undici';
+import { messageOf } from '../service/errors.ts';
 import type { RateLimit } from '../service/rate-limit.ts';
 import { KubeError } from './errors.ts';
 import { countRequest } from './metrics.ts';
+import { Outages, unreachable } from './outage.ts';
 
 const CREDENTIALS_TTL_MS = 30_000;
 const THROTTLED_RETRIES = 5;
+/** With Node's ten probes, a second apart, a watch whose peer has vanished ends after 15 s. */
+const TCP_IDLE_MS = 5000;
 
 export interface ConnectionOptions {
   /** @default `KUBECONFIG`, else the pod's ServiceAccount */
@@ -19,6 +23,10 @@ export interface ConnectionOptions {
   readonly rateLimit?: RateLimit;
   /** How long a reply may stay silent. @default 30 s */
   readonly timeoutMs?: number;
+  /** Makes a call that gets no answer a KubeError 503: at once, during an outage. @default false */
+  readonly failFast?: boolean;
+  /** Ends its calls, and refuses more. */
+  readonly signal?: AbortSignal;
 }
 
 export interface Call {
@@ -34,20 +42,26 @@ export interface Call {
 /** Kept-alive, authenticated connections to one API server. */
 export class Connection {
   #credentials?: { readonly headers: object; readonly expiresAt: number };
+  #pool: Pool;
+  readonly #outages?: Outages;
 
   private constructor(
     private readonly config: KubeConfig,
-    private readonly pool: Pool,
+    private readonly newPool: () => Pool,
     private readonly pathPrefix: string,
-    private readonly rateLimit?: RateLimit,
-  ) {}
+    private readonly options: ConnectionOptions,
+  ) {
+    this.#pool = newPool();
+    const cut = (error: Error): void => {
+      void this.#pool.destroy(error);
+      this.#pool = newPool();
+    };
+    if (options.failFast) this.#outages = new Outages((signal) => this.#probe(signal), cut);
+    options.signal?.addEventListener('abort', () => cut(options.signal!.reason));
+  }
 
-  static async open({
-    kubeconfig,
-    context,
-    rateLimit,
-    timeoutMs = 30_000,
-  }: ConnectionOptions = {}): Promise<Connection> {
+  static async open(options: ConnectionOptions = {}): Promise<Connection> {
+    const { kubeconfig, context, timeoutMs = 30_000 } = options;
     const config = new KubeConfig();
     if (kubeconfig) config.loadFromFile(kubeconfig);
     else config.loadFromDefault();
@@ -57,14 +71,16 @@ export class Connection {
 
     const { ca, cert, key, rejectUnauthorized, servername } = await optionsOf(config);
     const { origin, pathname } = new URL(cluster.server);
-    const pool = new Pool(origin, {
-      connect: { ca, cert, key, servername, rejectUnauthorized: rejectUnauthorized ?? true },
+    const tls = { ca, cert, key, servername, rejectUnauthorized: rejectUnauthorized ?? true };
+    const settings = {
+      connect: { ...tls, keepAliveInitialDelay: TCP_IDLE_MS },
       connections: 64,
       keepAliveTimeout: 60_000,
       headersTimeout: timeoutMs,
       bodyTimeout: timeoutMs,
-    });
-    return new Connection(config, pool, pathname.replace(/\/$/, ''), rateLimit);
+    };
+    const newPool = () => new Pool(origin, settings);
+    return new Connection(config, newPool, pathname.replace(/\/$/, ''), options);
   }
 
   /** The context's, as kubectl takes it. */
@@ -74,8 +90,49 @@ export class Connection {
 
   /** Answers with the body of a successful reply, and throws a KubeError for any other. */
   async send(call: Call, retries = THROTTLED_RETRIES): Promise<Dispatcher.ResponseData['body']> {
-    await this.rateLimit?.wait(call.signal);
-    const sending = this.pool.request({
+    await this.options.rateLimit?.wait(call.signal);
+    const request = await this.#requestFor(call);
+    const sending = this.#guarded(call, () => this.#pool.request(request));
+    const { statusCode, headers, body } = await countRequest(call, sending);
+    if (statusCode < 300) return body;
+
+    const text = await this.#guarded(call, () => body.text());
+    // Without the header it is no throttling, but a refusal such as that of an eviction.
+    if (statusCode === 429 && headers['retry-after'] && retries > 0) {
+      await sleep(1000 * (Number(headers['retry-after']) || 1), null, { signal: call.signal });
+      return this.send(call, retries - 1);
+    }
+    const isJson = headers['content-type']?.includes('json');
+    const { message, reason } = isJson ? JSON.parse(text) : { message: text, reason: undefined };
+    throw new KubeError(statusCode, message, reason);
+  }
+
+  /** The same, with the whole body read. */
+  async json<T>(call: Call): Promise<T> {
+    const body = await this.send(call);
+    return JSON.parse(await this.#guarded(call, () => body.text()));
+  }
+
+  async #guarded<T>({ signal }: Call, wait: () => Promise<T>): Promise<T> {
+    this.options.signal?.throwIfAborted();
+    if (!this.#outages) return wait();
+    return this.#outages.guard(wait, signal).catch((error: unknown) => {
+      throw signal?.aborted || error instanceof KubeError ? error : unreachable(messageOf(error));
+    });
+  }
+
+  /** On a connection of its own, since the others may all be waiting. */
+  async #probe(signal: AbortSignal): Promise<number> {
+    const request = await this.#requestFor({ method: 'GET', path: '/readyz' });
+    const pool = this.newPool();
+    signal.addEventListener('abort', () => void pool.destroy());
+    const { statusCode, body } = await pool.request(request);
+    await body.dump();
+    return statusCode;
+  }
+
+  async #requestFor(call: Call): Promise<Dispatcher.RequestOptions> {
+    return {
       method: call.method,
       path: this.pathPrefix + call.path,
       headers: {
@@ -86,19 +143,7 @@ export class Connection {
       body: call.body === undefined ? undefined : JSON.stringify(call.body),
       signal: call.signal,
       bodyTimeout: call.idleMs,
-    });
-    const { statusCode, headers, body } = await countRequest(call, sending);
-    if (statusCode < 300) return body;
-
-    const text = await body.text();
-    // Without the header it is no throttling, but a refusal such as that of an eviction.
-    if (statusCode === 429 && headers['retry-after'] && retries > 0) {
-      await sleep(1000 * (Number(headers['retry-after']) || 1), null, { signal: call.signal });
-      return this.send(call, retries - 1);
-    }
-    const isJson = headers['content-type']?.includes('json');
-    const { message, reason } = isJson ? JSON.parse(text) : { message: text, reason: undefined };
-    throw new KubeError(statusCode, message, reason);
+    };
   }
 
   async #authorization(): Promise<object> {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { log } from '../service/log.ts';
 import { Cache } from './cache.ts';
 import type { Kube, Patch, Scope } from './client.ts';
-import { hasStatus } from './errors.ts';
+import { hasStatus, isUnreachable } from './errors.ts';
 import { cachedObjects, watchRestarts } from './metrics.ts';
 import { keyOf, type Key, type KubeObject, type Resource } from './resources.ts';
 
@@ -118,7 +118,8 @@ export class Store<T extends KubeObject> extends Cache<T> {
     } catch (err) {
       if (signal.aborted) return false;
       watchRestarts.inc({ resource: this.resource.plural, reason: 'failed' });
-      log.warn({ err, resource: this.resource.plural }, 'Cannot follow the API server');
+      const level = isUnreachable(err) ? 'debug' : 'warn';
+      log[level]({ err, resource: this.resource.plural }, 'Cannot follow the API server');
       await sleep(RETRY_MS * (1 + Math.random()));
       return false;
     }

@@ -14,12 +14,13 @@ export const ClusterSettings = z.object({
 });
 export type ClusterSettings = z.output<typeof ClusterSettings>;
 
-export function connectKube({
-  KUBE_QPS: qps,
-  KUBE_BURST: burst,
-  KUBE_TIMEOUT_SECONDS: seconds,
-}: ClusterSettings): Promise<Kube> {
+export function connectKube(
+  { KUBE_QPS: qps, KUBE_BURST: burst, KUBE_TIMEOUT_SECONDS: seconds }: ClusterSettings,
+  signal?: AbortSignal,
+): Promise<Kube> {
   return Kube.connect({
+    failFast: true,
+    signal,
     rateLimit: qps ? new RateLimit(qps, burst ?? 2 * qps) : undefined,
     timeoutMs: seconds && seconds * 1000,
   });
