@@ -2,7 +2,7 @@ import { hostname } from 'node:os';
 import { z } from 'zod';
 import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
-import { CONFIG_MAPS, SECRETS } from '../lib/kube/resources.ts';
+import { CONFIG_MAPS, createdAtMs, LEASES, SECRETS } from '../lib/kube/resources.ts';
 import { Store } from '../lib/kube/store.ts';
 import { watchPolicies } from '../lib/network/sources.ts';
 import { NodeAgents } from '../lib/node/agents.ts';
@@ -108,7 +108,9 @@ await runService(Settings, async (env, stopping) => {
     if (env.NODE_AGENT) {
       await publishControlKeys(kube, { namespace, keyring }, term);
       await keepEgressCa(kube, { namespace, ownSecret: env.OWN_EGRESS_CA_SECRET }, term);
-      startCollecting(world, new StateStore(kube, StoreSettings.parse(process.env)), term);
+      const store = new StateStore(kube, StoreSettings.parse(process.env));
+      const lease = await kube.get(LEASES, `${namespace}/${NAMES.leaderLease}`);
+      startCollecting(world, store, lease ? createdAtMs(lease) : Infinity, term);
     } else {
       await refuseProfiles(kube, term);
     }

@@ -145,14 +145,17 @@ describe('a Checkpoint', () => {
       [1, 2].map(async () => phase(await of(await running()), 'Succeeded')),
     );
     const [keptId, droppedId] = [kept, dropped].map(({ status }) => status.savedState.id);
-    const removed = [];
+    const [removed, installedAt] = [[], Date.now()];
     const stored = (id, lastWriteMs) => ({ namespace: newSandbox.namespace, id, lastWriteMs });
     const store = {
-      list: async () => [stored(keptId, 0), stored('abandoned', 0), stored('fresh', Date.now())],
+      list: async () => [
+        ...[stored(keptId, 0), stored('abandoned', 0), stored('inherited', installedAt)],
+        ...[stored('from-a-backup', installedAt - 1), stored('fresh', Date.now() + 1)],
+      ],
       remove: async (namespace, id) => namespace === newSandbox.namespace && removed.push(id),
     };
     const world = await watchWorld(kube, { keyring: testKeyring, idPrefix: '' }, stop.signal);
-    startCollecting(world, store, stop.signal, 0);
+    startCollecting(world, store, installedAt, stop.signal, 0);
 
     controllersKube.lagMs = 100;
     const clone = await restore(kept.status.checkpointId);
@@ -161,6 +164,6 @@ describe('a Checkpoint', () => {
     expect((await ready(clone)).status.restoredFrom.id).to.equal(keptId);
     await remove(CHECKPOINTS, dropped);
     await until(() => removed.includes(droppedId));
-    expect(removed).to.eql(['abandoned', droppedId]);
+    expect(removed).to.have.members(['abandoned', 'inherited', droppedId]);
   });
 });

@@ -1,9 +1,10 @@
 import type { Key } from '../../lib/kube/resources.ts';
 import type { World } from '../../lib/sandbox/world.ts';
-import type { StateStore } from '../../lib/state/store.ts';
+import type { StateStore, StoredState } from '../../lib/state/store.ts';
 import { Queue, type Result } from '../queue.ts';
 import {
   collectStep,
+  inherited,
   isIdle,
   released,
   STATES_OF_CHECKPOINT,
@@ -22,6 +23,7 @@ const FIRST_SWEEP_MS = 600_000;
 export function startCollecting(
   { sandboxes, checkpoints }: World,
   store: Pick<StateStore, 'list' | 'remove'>,
+  installedAtMs: number,
   signal: AbortSignal,
   firstSweepMs = FIRST_SWEEP_MS,
 ): void {
@@ -47,9 +49,19 @@ export function startCollecting(
   sandboxes.onChange((...change) => doubt(released(STATES_OF_SANDBOX, ...change)));
   checkpoints.onChange((...change) => doubt(released(STATES_OF_CHECKPOINT, ...change)));
 
+  const doubtAll = (states: StoredState[]) =>
+    doubt(states.map(({ namespace, id }) => `${namespace}/${id}`));
+
+  // The last leader's doubts went with it, and references may have gone since.
+  const past = { fromMs: installedAtMs, toMs: Date.now() };
+  async function takeOver(): Promise<Result> {
+    doubtAll(inherited(await store.list(), sandboxes.all(), past));
+    return {};
+  }
+  new Queue('take-over', takeOver, 1, signal).add('saved states');
+
   async function sweep(): Promise<Result> {
-    const idle = (await store.list()).filter((state) => isIdle(state, Date.now()));
-    doubt(idle.map(({ namespace, id }) => `${namespace}/${id}`));
+    doubtAll((await store.list()).filter((state) => isIdle(state, Date.now())));
     return { requeueAfterMs: SWEEP_EVERY_MS };
   }
   new Queue('sweep', sweep, 1, signal).add('saved states', firstSweepMs);

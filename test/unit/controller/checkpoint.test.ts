@@ -10,6 +10,7 @@ import {
 import {
   collectStep,
   GRACE_MS,
+  inherited,
   isIdle,
   released,
   SETTLE_MS,
@@ -97,6 +98,25 @@ describe('a saved state', () => {
     expect(released(STATES_OF_SANDBOX, undefined, holding({ restoredFrom: state }))).to.eql([
       'team/s',
     ]);
+  });
+
+  it('is held by the pause that is writing it, and let go if that ends first', () => {
+    const frozen = (since, more = {}) => holding({ pause: { depth: 'Frozen', since }, ...more });
+    const [own] = STATES_OF_SANDBOX(frozen(TIME));
+    const saved = frozen(TIME, { savedState: { id: own.split('/')[1] } });
+    const after = (next) => released(STATES_OF_SANDBOX, next, frozen(TIME));
+    expect([saved, source, frozen('later'), undefined].map(after)).to.eql([
+      [],
+      [own],
+      [own],
+      [own],
+    ]);
+  });
+
+  it('is not doubted by a new leader while an upgrade may be writing it', () => {
+    const states = ['team', 'other'].map((namespace) => ({ namespace, lastWriteMs: NOW }));
+    const sandboxes = [holding({ phase: 'Upgrading' })];
+    expect(inherited(states, sandboxes, { fromMs: 0, toMs: NOW })).to.eql([states[1]]);
   });
 
   it('is held by the Checkpoint that is writing it, and let go if that fails', () => {

@@ -4,14 +4,13 @@ import { keyOf, type Pod } from '../../../lib/kube/resources.ts';
 import { hasAgentVolume } from '../../../lib/sandbox/agentless.ts';
 import { depthOf } from '../../../lib/sandbox/pause/depth.ts';
 import { DomainError, messageOf } from '../../../lib/service/errors.ts';
-import { newStateId } from '../../../lib/state/names.ts';
 import { saveState } from '../../../lib/state/save.ts';
 import type { Result } from '../../queue.ts';
 import type { ControllerWorld } from '../../world.ts';
 import { both, NO_POD, notReady, report, type Change } from '../status.ts';
 import { dropPausedPod } from './drop.ts';
 import { madeFrom } from './made-from.ts';
-import { pauseStep } from './step.ts';
+import { pauseStateId, pauseStep } from './step.ts';
 
 const RETRY_MS = 5000;
 /** For a sandbox that is over a limit: only an operator can change that. */
@@ -99,7 +98,7 @@ async function freeze(world: ControllerWorld, sandbox: Sandbox, pod: Pod): Promi
 async function save(world: ControllerWorld, sandbox: Sandbox, pod: Pod, meanwhile: Change) {
   const { saveAgainAt, ...pause } = sandbox.status!.pause!;
   const outcome = world.jobs.poll(keyOf(sandbox), `save ${pause.since} ${saveAgainAt}`, (signal) =>
-    saveState(world.agents, pod, newStateId(), signal, { onlyIfPaused: true }),
+    saveState(world.agents, pod, pauseStateId(sandbox), signal, { onlyIfPaused: true }),
   );
   if (!outcome) return report(world, sandbox, meanwhile);
   if (outcome.status === 'fulfilled') {

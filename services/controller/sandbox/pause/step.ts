@@ -3,6 +3,7 @@ import type { Sandbox } from '../../../../crds/sandbox.ts';
 import type { Pod } from '../../../lib/kube/resources.ts';
 import { depthOf, hibernateAtMs } from '../../../lib/sandbox/pause/depth.ts';
 import { holdsAddress } from '../../../lib/sandbox/pod.ts';
+import { digestOf, hexOf } from '../../../lib/state/names.ts';
 import { retiredContainers } from '../applied.ts';
 
 /** Most pauses that end within this time are not worth a save. */
@@ -17,6 +18,10 @@ export type PauseStep =
   | { readonly action: 'save'; readonly isAwaited: boolean }
   | { readonly action: 'givePodUp'; readonly depth: Depth }
   | { readonly action: 'rest'; readonly isAwaited?: boolean; readonly againInMs: number };
+
+/** The same at each try, so that a save whose answer was lost is found again, or collected. */
+export const pauseStateId = ({ metadata, status }: Sandbox): string =>
+  hexOf(digestOf(`${metadata.uid} ${status!.pause!.podUID} ${status!.pause!.since}`)).slice(0, 32);
 
 /** Whether a running sandbox can be paused now. One whose container is down has no state to keep yet. */
 export function canPause(sandbox: Sandbox, pod: Pod | undefined, now: number): boolean {
