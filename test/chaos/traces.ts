@@ -1,0 +1,36 @@
+import { onNode } from '../../infra/local/index.ts';
+import { PODS } from '../../services/lib/kube/resources.ts';
+import { FROZEN_CGROUP } from '../../services/lib/runtime/layout.ts';
+import { LOCAL_IMAGES } from '../../services/lib/state/names.ts';
+import { forwardToStore } from '../e2e/saved-state/rig.ts';
+import { kube } from '../support/cluster.ts';
+import type { Site } from './site.ts';
+
+const LIST = `
+  find /sys/fs/cgroup -name ${FROZEN_CGROUP} 2>/dev/null | sed 's/^/frozen cgroup /'
+  cut -d' ' -f2 /proc/mounts | grep /kubelet/pods/ | sed 's/^/mount /'
+  ls -d /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/* 2>/dev/null | sed 's/^/volume /'
+  ctr -n k8s.io images list --quiet | grep ^${LOCAL_IMAGES} | sed 's/^/image /'`;
+
+/** What the nodes hold that names neither a pod's UID nor its image. */
+export async function straysOn({ nodes }: Site): Promise<string[]> {
+  const found = await Promise.all(
+    nodes.map(async (node) =>
+      (await onNode(['sh', '-c', LIST], { node }))
+        .split('\n')
+        .flatMap((line) => (line ? `${line} on ${node}` : [])),
+    ),
+  );
+  const { items } = await kube.list(PODS);
+  const marks = items.flatMap(({ metadata, spec }) => [
+    metadata.uid!,
+    `image ${spec!.containers[0]!.image} `,
+  ]);
+  return found.flat().filter((line) => !marks.some((mark) => line.includes(mark)));
+}
+
+export async function statesOf({ namespace }: Site): Promise<string[]> {
+  const { store, close } = await forwardToStore();
+  const states = await store.list().finally(close);
+  return states.filter((state) => state.namespace === namespace).map(({ id }) => id);
+}
