@@ -54,6 +54,8 @@ export const ANNOTATION = {
   /** Goes into the sandbox's identity token. */
   agentName: 'security.agents.kruise.io/agent-name',
   claim: 'sandbar.dev/claim',
+  /** A W3C `traceparent`: the trace that the object's creation belongs to. */
+  traceContext: 'agents.kruise.io/trace-context',
   /** The UID of the last pod whose eviction began a hibernation. */
   evictedPod: 'sandbar.dev/evicted-pod',
   /** Makes this pause give up the pod. */

@@ -56,12 +56,19 @@ monitoring:
   labels: { release: prometheus }
   namespace: monitoring
 
+tracing:
+  endpoint: https://otel-collector.monitoring:4318
+  sampleRatio: 0.1
+  headersSecret: otlp-headers
+  caConfigMap: otlp-ca
+
 isolation:
   allowTo: [10.0.10.0/24]
   allowFrom: [10.0.0.0/24]
 
 workloads:
   logLevel: warn
+  profiling: true
   replicas: 3
   resources:
     requests: { cpu: 500m, memory: 512Mi }

@@ -11,6 +11,7 @@ import { Namespaces, Pools, Runtimes } from './pools.ts';
 import { PresetName } from './presets.ts';
 import { State } from './state.ts';
 import { Keys, Quota, Tokens } from './tenancy.ts';
+import { Tracing } from './tracing.ts';
 import { domain, namespace, objectName, section } from './values.ts';
 import { Volumes } from './volumes.ts';
 import { Workloads } from './workload.ts';
@@ -73,6 +74,7 @@ const Sections = section({
   isolation: Isolation.prefault({}),
   certManager: CertManager.prefault({}),
   monitoring: Monitoring.prefault({}),
+  tracing: Tracing,
   workloads: Workloads.prefault({}),
   controller: Controller.prefault({}),
   manager: Manager.prefault({}),

@@ -13,6 +13,10 @@ export const SHARED = {
     'A whole reference, or any of `registry`, `repository`, `tag`, `digest` and `pullPolicy`.',
   ),
   logLevel: z.enum(['debug', 'info', 'warn', 'error']).optional().describe('`info` when unset.'),
+  profiling: z
+    .boolean()
+    .optional()
+    .describe('Lets `kubectl exec` take [profiles](tracing.md#profiles). Off when unset.'),
   resources: whole(resources, 'Requests of 100m and 128Mi, and no limits, when unset.'),
   labels: labels.optional().describe('For the Deployment or DaemonSet.'),
   annotations: annotations.optional().describe('For the Deployment or DaemonSet.'),

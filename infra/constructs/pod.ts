@@ -2,6 +2,7 @@ import { k8s } from 'cdk8s-plus-29';
 import { PORTS } from '../../crds/ports.ts';
 import { referenceOf } from '../config/image.ts';
 import type { Config } from '../config/index.ts';
+import type { WorkloadSettings } from '../config/workload.ts';
 import { COMPONENTS, nameOf, selectorOf, settingsOf, type Component } from './components.ts';
 
 /** Those that are undefined are left out. */
@@ -40,6 +41,17 @@ export function metadataOf(config: Config, component: Component): k8s.ObjectMeta
   };
 }
 
+export const envVarsOf = (env: Env): k8s.EnvVar[] =>
+  Object.entries(env)
+    .filter(([, value]) => value !== undefined && value !== '')
+    .map(([name, value]) => ({ name, value: String(value) }));
+
+/** What every program of ours reads. `/dev/shm` is the pod's own, and writable under a read-only root. */
+export const diagnosticsEnv = ({ logLevel = 'info', profiling }: WorkloadSettings): Env => ({
+  LOG_LEVEL: logLevel,
+  PROFILE_SOCKET: profiling ? '/dev/shm/profile.sock' : undefined,
+});
+
 /** One of our services, with a read-only root and no capabilities. */
 export function containerOf(config: Config, component: Component, env: Env): k8s.Container {
   const settings = settingsOf(config, component);
@@ -50,16 +62,13 @@ export function containerOf(config: Config, component: Component, env: Env): k8s
     'probes' in ports
       ? { path, port: k8s.IntOrString.fromNumber(ports.probes) }
       : { path: '/health', port: k8s.IntOrString.fromNumber(ports.api) };
-  const allEnv: Env = { LOG_LEVEL: settings.logLevel ?? 'info', ...env };
 
   return {
     name: service,
     image: referenceOf(config.image, settings.image),
     imagePullPolicy: settings.image?.pullPolicy ?? config.image.pullPolicy,
     command: ['node', `/opt/sandbar/${service}.mjs`],
-    env: Object.entries(allEnv)
-      .filter(([, value]) => value !== undefined && value !== '')
-      .map(([name, value]) => ({ name, value: String(value) })),
+    env: envVarsOf({ ...diagnosticsEnv(settings), ...env }),
     ports: Object.entries(ports).map(([name, containerPort]) => ({ name, containerPort })),
     startupProbe: { httpGet: probe('/readyz'), periodSeconds: 1, failureThreshold: 300 },
     readinessProbe: {

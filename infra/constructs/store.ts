@@ -5,7 +5,7 @@ import { PORTS, STORE_LOOPBACK_PORT } from '../../crds/ports.ts';
 import { referenceOf } from '../config/image.ts';
 import type { Config } from '../config/index.ts';
 import { APP_LABEL, selectorOf } from './components.ts';
-import { quantities } from './pod.ts';
+import { diagnosticsEnv, envVarsOf, quantities } from './pod.ts';
 
 const USER = 65532;
 const S3_PORT = k8s.IntOrString.fromNumber(PORTS.store.s3);
@@ -59,6 +59,7 @@ function containersOf({ image, workloads, state: { bundled } }: Config): k8s.Con
     image: referenceOf(image, workloads.image),
     imagePullPolicy: workloads.image?.pullPolicy ?? image.pullPolicy,
     command: ['node', '/opt/sandbar/store-relay.mjs'],
+    env: envVarsOf(diagnosticsEnv(workloads)),
     ports: [{ name: 's3', containerPort: PORTS.store.s3 }],
     resources: { requests: quantities({ cpu: '50m', memory: '64Mi' }) },
   };

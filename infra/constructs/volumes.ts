@@ -7,22 +7,21 @@ import type { Config } from '../config/index.ts';
 import { bytesOf } from '../config/state.ts';
 import { APP_LABEL, selectorOf, settingsOf } from './components.ts';
 import { may, WATCH } from './identity.ts';
+import { diagnosticsEnv, envVarsOf } from './pod.ts';
 
 const LABELS = { [APP_LABEL]: NAMES.volumeServer };
 const DEFAULT_RESOURCES = { requests: { cpu: '10m', memory: '64Mi' }, limits: { memory: '512Mi' } };
 
 /** It reads what sandboxes wrote, so it has no token and stays within Pod Security's `baseline`. */
 function serverPod(config: Config) {
-  const { image, logLevel = 'info', nodeSelector, tolerations } = settingsOf(config, 'manager');
+  const settings = settingsOf(config, 'manager');
+  const { image, nodeSelector, tolerations } = settings;
   const container = {
     name: 'server',
     image: referenceOf(config.image, image),
     imagePullPolicy: image?.pullPolicy ?? config.image.pullPolicy,
     command: ['node', '/opt/sandbar/volume-server.mjs'],
-    env: [
-      { name: 'LOG_LEVEL', value: logLevel },
-      { name: 'IDLE_SECONDS', value: `${config.volumes.idleSeconds}` },
-    ],
+    env: envVarsOf({ ...diagnosticsEnv(settings), IDLE_SECONDS: config.volumes.idleSeconds }),
     resources: config.volumes.resources ?? DEFAULT_RESOURCES,
     securityContext: {
       // Files belong to any user.

@@ -8,6 +8,7 @@ import { gceAnnotations, isBehindGce } from './gce.ts';
 import { Identity, type Rights } from './identity.ts';
 import { tlsAccess } from './mutual-tls.ts';
 import { containerOf, metadataOf, podOf, volumeMountOf, type Env, type Mount } from './pod.ts';
+import { tracingAccess } from './tracing.ts';
 
 export interface WorkloadProps extends Rights {
   readonly component: Exclude<Component, 'nodeAgent'>;
@@ -80,7 +81,8 @@ export class Workload extends Construct {
     new Identity(this, config, component, props);
 
     const tls = tlsAccess(config, component);
-    const mounts = [...tls.mounts, ...(props.mounts ?? [])];
+    const tracing = tracingAccess(config, component);
+    const mounts = [...tls.mounts, ...tracing.mounts, ...(props.mounts ?? [])];
     const volumeMounts = mounts.length > 0 ? mounts.map(volumeMountOf) : undefined;
     const container = containerOf(config, component, {
       SYSTEM_NAMESPACE: config.namespace,
@@ -88,6 +90,7 @@ export class Workload extends Construct {
       KUBE_BURST: settings.kubeBurst,
       KUBE_TIMEOUT_SECONDS: settings.kubeTimeoutSeconds,
       ...tls.env,
+      ...tracing.env,
       ...props.env,
     });
     const preStop = { exec: { command: ['sleep', `${preStopSleepSeconds}`] } };

@@ -11,6 +11,7 @@ import { startMounts } from './mounts/reconcile.ts';
 import { poolReconciler } from './pool/reconcile.ts';
 import { Queue } from './queue.ts';
 import { reconcileSandbox } from './sandbox/reconcile.ts';
+import { traced } from './sandbox/trace.ts';
 import { startSleep } from './sleep/start.ts';
 import { keepIdentities } from './tokens/identity.ts';
 import { startUpdates } from './update/start.ts';
@@ -30,7 +31,7 @@ export async function startControllers(
   const poolQueue = new Queue('sandboxset', poolReconciler(world), workers.pools, signal);
   const sandboxQueue = new Queue(
     'sandbox',
-    (key) => reconcileSandbox(world, key),
+    traced(world, (key) => reconcileSandbox(world, key)),
     workers.sandboxes,
     signal,
   );

@@ -16,6 +16,7 @@ import { StoreSettings } from '../lib/state/settings.ts';
 import { StateStore } from '../lib/state/store.ts';
 import { Issuer } from '../lib/tokens/issuer.ts';
 import { TokenSettings } from '../lib/tokens/settings.ts';
+import { startTracing, TracingSettings } from '../lib/tracing/start.ts';
 import { startCollecting } from './collect/start.ts';
 import { publishControlKeys } from './control-keys.ts';
 import { startControllers } from './control.ts';
@@ -37,6 +38,7 @@ const Settings = ClusterSettings.extend({
   NODE_AGENT: z.stringbool(),
   ...TokenSettings.shape,
   ...LifecycleSettings.shape,
+  ...TracingSettings.shape,
   TOKEN_ROTATION_SECONDS: positive,
   MANAGER_URL: z.url().transform((url) => new URL(url)),
   MAKE_EMPTY_SECRETS: z.string().optional(),
@@ -55,6 +57,7 @@ const Settings = ClusterSettings.extend({
 });
 
 await runService(Settings, async (env, stopping) => {
+  const tracing = await startTracing('sandbox-controller', env);
   const [kube, namespace] = [await connectKube(env), env.SYSTEM_NAMESPACE];
   await ensureKeys(
     kube,
@@ -131,4 +134,5 @@ await runService(Settings, async (env, stopping) => {
   }
   // With a client of its own, so that a backlog of writes cannot cost it the Lease.
   await new Candidate(await connectKube(env), namespace, hostname()).run(lead, stopping);
+  await tracing.stop();
 });

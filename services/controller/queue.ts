@@ -2,6 +2,7 @@ import { hasStatus, isUnreachable } from '../lib/kube/errors.ts';
 import type { Key } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
 import { secondsSince } from '../lib/service/measure.ts';
+import { outsideRequest } from '../lib/service/request.ts';
 import { activeWorkers, depth, reconciles, reconcileTime } from './metrics/queues.ts';
 
 const FIRST_RETRY_MS = 50;
@@ -52,7 +53,7 @@ export class Queue {
   #fill(): void {
     for (const key of this.#due) {
       if (this.#running.size >= this.workers || this.signal.aborted) return;
-      if (!this.#running.has(key)) void this.#run(key);
+      if (!this.#running.has(key)) void outsideRequest(() => this.#run(key));
     }
   }
 

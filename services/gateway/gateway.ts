@@ -4,7 +4,9 @@ import { keyOf } from '../lib/kube/resources.ts';
 import { idOf } from '../lib/sandbox/id.ts';
 import { stateOf } from '../lib/sandbox/state.ts';
 import type { Keyring } from '../lib/secrets/keyring.ts';
+import { duringRequest } from '../lib/service/request.ts';
 import type { Exchange } from './http/exchange.ts';
+import { idsOf } from './http/ids.ts';
 import { mayNotWake, Moved, notAwake, notFound, tooManyForSandbox } from './refusals.ts';
 import {
   admit,
@@ -108,7 +110,7 @@ export class Gateway {
       await exchange.reply(preflightReply(request));
       return 'served';
     }
-    await waker.hold(sandbox, rule, exchange.signal);
+    await duringRequest(idsOf(exchange), () => waker.hold(sandbox, rule, exchange.signal));
     return 'again';
   }
 }

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import Koa, { type Middleware } from 'koa';
 import { DomainError } from '../lib/service/errors.ts';
 import { jsonBody } from '../lib/service/json-body.ts';
@@ -23,12 +22,9 @@ import { templateRoutes } from './routes/templates.ts';
 import { unsupportedRoutes } from './routes/unsupported.ts';
 import { volumeContentRoutes } from './routes/volume-content.ts';
 import { volumeRoutes } from './routes/volumes.ts';
+import { identify, trace } from './tracing.ts';
 
 const describeCall: Middleware<Call> = (ctx, next) => {
-  const given = ctx.get('X-Request-ID');
-  ctx.state.requestId = /^[\x21-\x7e]{1,128}$/.test(given) ? given : randomUUID();
-  ctx.set('X-Request-ID', ctx.state.requestId);
-
   const hangUp = new AbortController();
   ctx.res.once('close', () => ctx.res.writableFinished || hangUp.abort());
   ctx.state.signal = hangUp.signal;
@@ -78,9 +74,9 @@ export const routersOf = (api: Api) => ({
 /** The E2B REST API. */
 export function createApp(api: Api) {
   const { open, keyed } = routersOf(api);
-  const app = new Koa<Call>().use(describeCall).use(measureRequests).use(errors);
+  const app = new Koa<Call>().use(identify).use(describeCall).use(measureRequests).use(errors);
   for (const router of open) app.use(router.routes());
-  app.use(authenticate(api)).use(json).use(explainEnds(api));
+  app.use(authenticate(api)).use(trace).use(json).use(explainEnds(api));
   for (const router of keyed) app.use(router.routes());
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));
   return app.use(unsupportedRoutes);

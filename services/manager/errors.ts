@@ -63,7 +63,7 @@ export const errors: Middleware<Call> = (ctx, next) =>
     if (err instanceof DomainError) ctx.set(RETRY_ADVICE[err.code] ?? {});
     if (isOutage(err)) ctx.set(RETRY_ADVICE.unavailable!);
     if (body.code === 500 && !signal.aborted)
-      log.error({ err, requestId, path: ctx.path }, 'A request failed');
+      log.error({ err, path: ctx.path }, 'A request failed');
   });
 
 /** The same for volumes' content, where `code` is a word. */

@@ -4,12 +4,14 @@ import { connectKube } from '../lib/service/cluster.ts';
 import { log } from '../lib/service/log.ts';
 import { serveMetrics } from '../lib/service/metrics.ts';
 import { aborted, runService } from '../lib/service/run.ts';
+import { startTracing } from '../lib/tracing/start.ts';
 import { startManager } from './server.ts';
 import { Settings } from './settings.ts';
 
 const LINGER_MS = 5000;
 
 await runService(Settings, async (env, stopping) => {
+  const tracing = await startTracing('sandbox-manager', env);
   // The caches fill before the port opens, and stay current through the drain.
   const never = new AbortController().signal;
   const listen = { port: PORTS.manager.api, after: firewallsKnowUs };
@@ -22,4 +24,5 @@ await runService(Settings, async (env, stopping) => {
   log.info({ port: manager.port, auth: env.AUTH }, 'Serving the E2B API');
   await aborted(stopping);
   await manager.drain(LINGER_MS);
+  await tracing.stop();
 });

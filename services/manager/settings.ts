@@ -2,11 +2,13 @@ import { z } from 'zod';
 import { ClusterSettings, positive } from '../lib/service/cluster.ts';
 import { StoreSettings } from '../lib/state/settings.ts';
 import { TokenSettings } from '../lib/tokens/settings.ts';
+import { TracingSettings } from '../lib/tracing/start.ts';
 import type { BuildSettings } from './builds/settings.ts';
 import type { VolumeSettings } from './volumes/settings.ts';
 
 export const Settings = ClusterSettings.extend({
   ...TokenSettings.shape,
+  ...TracingSettings.shape,
   // Only builds use the store.
   ...StoreSettings.omit({ SYSTEM_NAMESPACE: true }).partial().shape,
   BUILDS: z

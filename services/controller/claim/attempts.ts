@@ -4,6 +4,8 @@ import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Claims } from '../../lib/sandbox/claim/claims.ts';
 import type { Order } from '../../lib/sandbox/claim/order.ts';
 import { DomainError, messageOf } from '../../lib/service/errors.ts';
+import { duringRequest, type TraceContext } from '../../lib/service/request.ts';
+import { rootSpan } from '../../lib/tracing/span.ts';
 import type { Failure, Underway } from './plan.ts';
 
 const FIRST_PAUSE_MS = 2000;
@@ -24,6 +26,8 @@ export class Attempts implements Underway {
     private readonly claims: Claims,
     private readonly onSettled: () => void,
     term: AbortSignal,
+    /** That of the SandboxClaim's author. With none, each order starts a trace. */
+    private readonly trace?: TraceContext,
   ) {
     setMaxListeners(0, (this.#signal = AbortSignal.any([term, this.#stop.signal])));
   }
@@ -36,7 +40,9 @@ export class Attempts implements Underway {
   async #attempt(id: string, order: () => Omit<Order, 'id'>): Promise<void> {
     this.pending.add(id);
     try {
-      this.ready.set(id, await this.claims.claim({ ...order(), id }, this.#signal));
+      const spec = { name: 'SandboxClaim', attributes: { 'sandbar.claim.uid': this.claimUid } };
+      const claim = () => rootSpan(spec, () => this.claims.claim({ ...order(), id }, this.#signal));
+      this.ready.set(id, await duringRequest({ trace: this.trace }, claim));
     } catch (error) {
       if (!this.#signal.aborted) this.#fail(error);
     }

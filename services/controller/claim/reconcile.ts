@@ -4,6 +4,7 @@ import { Store } from '../../lib/kube/store.ts';
 import { Claims } from '../../lib/sandbox/claim/claims.ts';
 import { discard } from '../../lib/sandbox/claim/discard.ts';
 import { poolsOf } from '../../lib/sandbox/templates.ts';
+import { traceOf } from '../../lib/tracing/annotation.ts';
 import { expire } from '../expire.ts';
 import { Queue, type Result } from '../queue.ts';
 import { saveStatus } from '../save-status.ts';
@@ -36,7 +37,8 @@ export async function startClaims(world: ControllerWorld, signal: AbortSignal): 
     if (!claim) return {};
     if (!isOpen) return expire(expiresAtMs(claim), () => store.delete(claim));
     if (!underway.has(key)) {
-      underway.set(key, new Attempts(claim.metadata.uid!, claims, () => queue.add(key), signal));
+      const wake = () => queue.add(key);
+      underway.set(key, new Attempts(claim.metadata.uid!, claims, wake, signal, traceOf(claim)));
     }
     return pursue(world, store, claim, underway.get(key)!);
   }

@@ -4,10 +4,12 @@ import http2, { type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:ht
 import type { AddressInfo, Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { log } from '../../lib/service/log.ts';
+import { logFieldsOf, REQUEST_ID_HEADER } from '../../lib/service/request.ts';
 import { exchanges, refusals } from '../metrics.ts';
 import { callerLeft, type Exchange } from './exchange.ts';
 import { Http1Exchange, mayUpgrade } from './http1-exchange.ts';
 import { Http2Exchange } from './http2-exchange.ts';
+import { idsOf } from './ids.ts';
 import { sniff } from './preface.ts';
 import { Refusal, replyOf } from './refusal.ts';
 import { HTTP2_CONNECTION_WINDOW, HTTP2_OPTIONS, MAX_HEAD_BYTES } from './tuning.ts';
@@ -146,8 +148,16 @@ export class Listener {
 
 async function refuse(exchange: Exchange, reason: unknown): Promise<void> {
   if (exchange.replied || reason === callerLeft) return exchange.cut();
-  if (!(reason instanceof Refusal)) log.error({ err: reason }, 'Cannot serve a request');
+  const ids = idsOf(exchange);
+  if (!(reason instanceof Refusal))
+    log.error({ ...logFieldsOf(ids), err: reason }, 'Cannot serve a request');
   const refusal = reason instanceof Refusal ? reason : new Refusal(500, 'Internal error');
   refusals.inc({ code: refusal.status });
-  await exchange.reply(replyOf(refusal, exchange.request));
+  const { status, message, subject } = refusal;
+  log.debug({ ...logFieldsOf(ids), ...subject, status, why: message }, 'Refused a request');
+  const reply = replyOf(refusal, exchange.request);
+  await exchange.reply({
+    ...reply,
+    headers: [...reply.headers, [REQUEST_ID_HEADER, ids.requestId]],
+  });
 }

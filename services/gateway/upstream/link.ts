@@ -2,8 +2,10 @@ import type { Socket } from 'node:net';
 import { PORTS } from '../../../crds/ports.ts';
 import { addressOf, type PodInfo } from '../../lib/sandbox/address.ts';
 import { log } from '../../lib/service/log.ts';
+import { logFieldsOf } from '../../lib/service/request.ts';
 import type { Exchange, Request } from '../http/exchange.ts';
 import { valueOf } from '../http/headers.ts';
+import { idsOf } from '../http/ids.ts';
 import { Refusal } from '../http/refusal.ts';
 import { badReply, Moved, notFound, PortClosed, unverifiable } from '../refusals.ts';
 import { dial, DialError, secure } from './dial.ts';
@@ -69,7 +71,10 @@ export class Link {
       // Another server may have taken the port.
       this.#declined.delete(port);
       const { code } = error as NodeJS.ErrnoException;
-      log.debug({ sandbox: this.id, port, code }, 'A sandbox did not reply');
+      log.debug(
+        { ...logFieldsOf(idsOf(exchange)), sandbox: this.id, port, code },
+        'A sandbox did not reply',
+      );
       await this.#confirm(notFound);
       throw error instanceof DialError ? new PortClosed(this.id, port) : badReply(this.id, port);
     } finally {

@@ -1,6 +1,8 @@
 import { urlToHttpOptions } from 'node:url';
 import { log } from '../../lib/service/log.ts';
+import { logFieldsOf } from '../../lib/service/request.ts';
 import type { Exchange } from '../http/exchange.ts';
+import { idsOf } from '../http/ids.ts';
 import { managerUnreachable } from '../refusals.ts';
 import { dial } from './dial.ts';
 import { Http1Client } from './http1.ts';
@@ -21,7 +23,8 @@ export function managerAt(url: URL): Forward {
       await client.forward(exchange, exchange.request, Number(url.port) || 80);
     } catch (error) {
       // Not the whole error: a parser's holds the bytes of the reply, tokens included.
-      if (!exchange.signal.aborted) log.warn({ problem: String(error) }, 'The manager failed');
+      const fields = { ...logFieldsOf(idsOf(exchange)), problem: String(error) };
+      if (!exchange.signal.aborted) log.warn(fields, 'The manager failed');
       throw managerUnreachable();
     }
   };

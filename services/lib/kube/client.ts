@@ -1,6 +1,8 @@
+import { span } from '../tracing/span.ts';
 import { Connection, type Call, type ConnectionOptions } from './connection.ts';
 import { ignoring, KubeError } from './errors.ts';
 import { keyOf, type Key, type KubeObject, type Resource } from './resources.ts';
+import { spanOfCall } from './span.ts';
 
 const PAGE_SIZE = 500;
 const WATCH_SECONDS = 60;
@@ -163,7 +165,10 @@ export class Kube {
   }
 
   #json<T>(call: Call): Promise<T> {
-    return this.connection.json(call);
+    return span(
+      () => spanOfCall(call),
+      () => this.connection.json(call),
+    );
   }
 }
 

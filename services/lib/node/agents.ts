@@ -10,7 +10,9 @@ import { isAdopted, notWhileAdopted } from '../sandbox/adopted.ts';
 import { isAgentless, needsAgent, pauseNeedsAgent } from '../sandbox/agentless.ts';
 import type { Keyring } from '../secrets/keyring.ts';
 import { DomainError, messageOf, type ErrorCode } from '../service/errors.ts';
+import { onwardHeaders } from '../service/request.ts';
 import { ownTls } from '../tls/own.ts';
+import { span } from '../tracing/span.ts';
 import { tlsIdentity } from './identity.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -72,11 +74,19 @@ export class NodeAgents {
   }
 
   /** Throws a DomainError: `unreachable` if no answer came, or the agent's own refusal. */
-  async call<Reply = void>(
+  call<Reply = void>(pod: Pod, verb: string, body = {}, options: CallOptions = {}): Promise<Reply> {
+    const attributes = { 'peer.service': NAMES.nodeAgent, 'k8s.node.name': pod.spec?.nodeName };
+    return span(
+      () => ({ name: `node agent ${verb}`, kind: 'client', attributes }),
+      () => this.#call(pod, verb, body, options),
+    );
+  }
+
+  async #call<Reply>(
     pod: Pod,
     verb: string,
-    body: object = {},
-    { signal, timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions = {},
+    body: object,
+    { signal, timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions,
   ): Promise<Reply> {
     if (isAdopted(pod)) throw notWhileAdopted(IN_WORDS[verb] ?? verb);
     if (isAgentless(pod)) {
@@ -94,7 +104,7 @@ export class NodeAgents {
         origin,
         method: 'POST',
         path: `/v1/pods/${pod.metadata.uid}/${containers[0]!.name}/${verb}`,
-        headers: { 'content-type': 'application/json' },
+        headers: { 'content-type': 'application/json', ...onwardHeaders() },
         body: JSON.stringify(body),
         signal: signal ? AbortSignal.any([signal, deadline]) : deadline,
       });

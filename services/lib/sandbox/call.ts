@@ -1,4 +1,9 @@
-import http, { type ClientRequest, type OutgoingHttpHeaders, type RequestOptions } from 'node:http';
+import http, {
+  type ClientRequest,
+  type IncomingHttpHeaders,
+  type OutgoingHttpHeaders,
+  type RequestOptions,
+} from 'node:http';
 import https from 'node:https';
 import type { Address } from './address.ts';
 
@@ -17,6 +22,7 @@ export interface SandboxCall extends Address {
 
 export interface SandboxReply {
   readonly status: number;
+  readonly headers: IncomingHttpHeaders;
   readonly text: string;
 }
 
@@ -40,7 +46,8 @@ export function callSandbox(call: SandboxCall): Promise<SandboxReply> {
       });
       reply.on('error', reject);
       reply.on('end', () => {
-        resolve({ status: reply.statusCode!, text: Buffer.concat(chunks).toString() });
+        const text = Buffer.concat(chunks).toString();
+        resolve({ status: reply.statusCode!, headers: reply.headers, text });
       });
     });
     const fail = (problem: string): void => {

@@ -1,7 +1,9 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { INIT_SIGNATURE_HEADER, signInit, type InitRequest } from '../runtime/init.ts';
 import { IDENTITY_FILE } from '../runtime/layout.ts';
+import { parseTiming, TIMING_HEADER } from '../runtime/timing.ts';
 import { identityTokenOf } from '../tokens/identity.ts';
+import { annotate, recordReported, span } from '../tracing/span.ts';
 import { addressOf } from './address.ts';
 import { runsOurRuntime } from './adopted.ts';
 import { callSandbox } from './call.ts';
@@ -43,7 +45,7 @@ export async function initializeRuntime(
   const key = pod.initKeyVersion && signers.keyring.get(pod.initKeyVersion).initKey;
   const body = Buffer.from(JSON.stringify(await initRequest(signers, sandbox)));
   const signature = key && signInit(key, pod.podUID!, body);
-  const { status } = await callSandbox({
+  const call = {
     ...addressOf(pod),
     path: '/init',
     headers: {
@@ -52,7 +54,15 @@ export async function initializeRuntime(
     },
     body,
     timeoutMs,
-  });
-  // The reply's text stays out of the error: it could echo the env vars into a log or a status.
-  if (status >= 300) throw new Error(`the runtime answered /init with status ${status}`);
+  };
+  await span(
+    () => ({ name: 'POST /init', kind: 'client' }),
+    async () => {
+      const { status, headers } = await callSandbox(call);
+      annotate({ 'http.response.status_code': status });
+      recordReported('init', parseTiming(headers[TIMING_HEADER]));
+      // The reply's text stays out of the error: it could echo the env vars into a log or a status.
+      if (status >= 300) throw new Error(`the runtime answered /init with status ${status}`);
+    },
+  );
 }

@@ -20,6 +20,8 @@ export async function runService<Settings extends z.ZodType>(
     process.exit(1);
   }
   try {
+    const socket = process.env.PROFILE_SOCKET;
+    if (socket) await (await import('./profiler.ts')).serveProfiles(socket);
     await serve(settings.data, stop.signal);
   } catch (err) {
     if (stop.signal.aborted) process.exit(0);

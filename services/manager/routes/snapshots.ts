@@ -72,7 +72,7 @@ export function snapshotRoutes({ sandboxes, load, world, domains, maxTimeoutSeco
       ctx.status = 204;
     })
     .post('/sandboxes/:id/fork', async (ctx) => {
-      const { key, owner, namespace, signal, requestId } = ctx.state;
+      const { key, owner, namespace, signal } = ctx.state;
       const source = await sandboxes.get(owner, ctx.params.id!);
       const { count, create } = readFork(ctx.request.body, source);
       const asked = {
@@ -90,7 +90,7 @@ export function snapshotRoutes({ sandboxes, load, world, domains, maxTimeoutSeco
           return { sandbox: { ...sandbox, domain: domainFor(ctx.host, domains) } };
         } catch (err) {
           const error = presentError(err);
-          if (error.code >= 500 && !signal.aborted) log.error({ err, requestId }, 'A fork failed');
+          if (error.code >= 500 && !signal.aborted) log.error({ err }, 'A fork failed');
           return { error };
         }
       };

@@ -11,12 +11,13 @@ import type { Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { DomainError, messageOf } from '../../lib/service/errors.ts';
+import { onwardHeaders } from '../../lib/service/request.ts';
 
 const SILENCE_MS = 300_000;
 
 function send(socket: Socket, options: RequestOptions): ClientRequest {
   // The server would cut off a body that is still coming if it were told to close.
-  const headers = { ...options.headers, connection: 'keep-alive' };
+  const headers = { ...options.headers, ...onwardHeaders(), connection: 'keep-alive' };
   const call = request({ ...options, headers, createConnection: () => socket });
   call.setTimeout(SILENCE_MS, () => call.destroy(new Error('it was silent for 5 minutes')));
   // After the answer has begun, the answer reports it.

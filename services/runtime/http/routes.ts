@@ -1,4 +1,5 @@
 import { INIT_SIGNATURE_HEADER } from '../../lib/runtime/init.ts';
+import { formatTiming, TIMING_HEADER } from '../../lib/runtime/timing.ts';
 import { compose } from '../files/compose.ts';
 import { download } from '../files/download.ts';
 import { upload } from '../files/upload.ts';
@@ -26,8 +27,11 @@ export function routes(runtime: Runtime): Record<string, Route> {
     },
     'POST /init': {
       access: 'open',
-      handle: async ({ request }) =>
-        runtime.init(await readBody(request), header(request, INIT_SIGNATURE_HEADER)),
+      handle: async ({ request, response }) => {
+        const start = performance.now();
+        runtime.init(await readBody(request), header(request, INIT_SIGNATURE_HEADER));
+        response.setHeader(TIMING_HEADER, formatTiming(performance.now() - start));
+      },
     },
     ...controlRoutes(runtime),
     'GET /envs': { access: 'token', handle: () => runtime.claims.current.envVars },

@@ -52,6 +52,12 @@ describe('the config', () => {
       { pools: [{ ...pool, image: { tags: 'x' } }] },
       'pools.0.image: unknown key "tags"; the nearest is "tag"',
     ],
+    [{ tracing: { endpoint: 'collector:4318' } }, 'tracing.endpoint: must be an http or https URL'],
+    [
+      { tracing: { endpoint: 'http://c:4317' } },
+      'tracing.endpoint: has the port of OTLP over gRPC',
+    ],
+    [{ tracing: { endpoint: 'https://me:pw@c' } }, 'tracing.endpoint: must have no login'],
     [{ domain: 'https://a.test' }, 'domain: must be a lowercase host name'],
     [{ image: { registry: 'r.test', tag: 1.1 } }, 'image.tag: must be a string'],
     [

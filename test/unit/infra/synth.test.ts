@@ -121,6 +121,17 @@ describe('the synthesized install', () => {
     expect(() => synth({ state: { s3, bundled: { size: '5Gi' } } })).to.throw('state.bundled');
   });
 
+  it('tells only the manager and the controller of the collector, and nobody by default', () => {
+    const told = (install, setting) =>
+      podsOf(install)
+        .filter((pod) => JSON.stringify(pod).includes(setting))
+        .map(({ containers }) => containers[0].name);
+    for (const setting of ['otel-collector', 'otlp-headers']) {
+      expect(told(everything, setting)).to.have.members(['manager', 'controller']);
+    }
+    expect([...told(minimal, 'TRACING'), ...told(minimal, 'PROFILE')]).to.eql([]);
+  });
+
   it('labels the namespaces that it makes, and leaves `default` alone', () => {
     const levels = everything
       .all('Namespace')

@@ -4,6 +4,8 @@ import { hasStatus } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resources.ts';
 import { enforceNetwork } from '../../network/enforce.ts';
 import { DomainError } from '../../service/errors.ts';
+import { annotate, span } from '../../tracing/span.ts';
+import { idOf } from '../id.ts';
 import { checkedMounts } from '../mounts/mount.ts';
 import { awaitMounted } from '../mounts/mounted.ts';
 import { claimOf } from '../record.ts';
@@ -37,7 +39,8 @@ export class Claims {
   }
 
   claim(order: Order, signal: AbortSignal): Promise<Sandbox> {
-    return measureClaim(order, (effort) => this.#claim(order, effort, signal));
+    const spec = () => ({ name: 'claim', attributes: { 'sandbar.template': order.template } });
+    return span(spec, () => measureClaim(order, (effort) => this.#claim(order, effort, signal)));
   }
 
   async #claim(given: Order, effort: Effort, signal: AbortSignal): Promise<Sandbox> {
@@ -46,6 +49,7 @@ export class Claims {
       const warm = await this.#fromStock(order, effort, signal);
       effort.start = warm ? 'warm' : 'cold';
       const sandbox = warm ?? (await this.#cold(order, signal));
+      annotate({ 'sandbar.sandbox.id': idOf(sandbox), 'sandbar.warm': warm !== undefined });
       try {
         // A sandbox that was made for the order needs no change.
         return await this.finish(sandbox, warm ? order : { ...order, override: undefined }, signal);
@@ -98,7 +102,7 @@ export class Claims {
       signal.throwIfAborted();
       let member = this.#take(order);
       if (!member && order.createOnNoStock) return undefined;
-      member ??= await this.#awaitStock(order, signal);
+      member ??= await span('wait for stock', () => this.#awaitStock(order, signal));
       const claimed = await this.#write(member, order, signal);
       if (claimed) return claimed;
       effort.retries++;

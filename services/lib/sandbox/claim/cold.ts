@@ -5,6 +5,8 @@ import { hasStatus } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resources.ts';
 import { annotationFor, untilClaimed } from '../../network/wishes.ts';
 import { DomainError } from '../../service/errors.ts';
+import { traceAnnotation } from '../../tracing/annotation.ts';
+import { span } from '../../tracing/span.ts';
 import { newSandbox, type Pool } from '../member.ts';
 import { startFailureOf } from '../state.ts';
 import type { World } from '../world.ts';
@@ -45,6 +47,7 @@ export async function createCold(
     const selector = { nodeSelectorTerms: site.placement };
     sandbox.metadata.annotations![ANNOTATION.placement] = JSON.stringify(selector);
   }
+  Object.assign(sandbox.metadata.annotations!, traceAnnotation());
   sandbox.spec.shutdownTime = timeAfter(readyBy, CLAIM_MARGIN_MS)!;
   return world.sandboxes.create(sandbox).catch((error: unknown) => {
     if (hasStatus(error, 409) && error.reason === 'AlreadyExists') {
@@ -72,7 +75,7 @@ export async function awaitClaimable(
     if (failure) throw new DomainError('startFailed', `The sandbox failed to start. ${failure}`);
     return isClaimable(world, current!) ? current : undefined;
   };
-  const ready = await whenSeen(world, look, readyBy, signal);
+  const ready = await span('wait for the pod', () => whenSeen(world, look, readyBy, signal));
   if (ready) return ready;
   const cause = latest()?.status?.message ?? 'It has no pod yet: is the controller running?';
   throw new DomainError('startFailed', `The sandbox was not ready in time. ${cause}`);

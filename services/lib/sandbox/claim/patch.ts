@@ -3,6 +3,7 @@ import type { Sandbox } from '../../../../crds/sandbox.ts';
 import type { Patch } from '../../kube/client.ts';
 import { annotationFor } from '../../network/wishes.ts';
 import type { Keyring } from '../../secrets/keyring.ts';
+import { traceAnnotation } from '../../tracing/annotation.ts';
 import { mountsMac } from '../mounts/record.ts';
 import type { ClaimRecord } from '../record.ts';
 import { accessTokenFor } from '../tokens.ts';
@@ -66,6 +67,7 @@ export function claimPatch(
         [ANNOTATION.lock]: order.id,
         [ANNOTATION.claimedAt]: new Date(now).toISOString(),
         [ANNOTATION.claim]: JSON.stringify(record),
+        ...traceAnnotation(),
         ...(network && annotationFor(keyring, member, network)),
         ...(isTrusted &&
           order.secure && { [ANNOTATION.accessToken]: accessTokenFor(key, member, record) }),

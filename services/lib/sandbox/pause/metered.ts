@@ -4,6 +4,7 @@ import { ADMIN_KEY_ID } from '../../../../crds/names.ts';
 import type { Sandbox } from '../../../../crds/sandbox.ts';
 import type { Keyring } from '../../secrets/keyring.ts';
 import { DomainError, messageOf } from '../../service/errors.ts';
+import { onwardHeaders } from '../../service/request.ts';
 import { idOf } from '../id.ts';
 import { claimOf, isFromE2b, ownerOf } from '../record.ts';
 
@@ -41,7 +42,7 @@ export const resumeThrough =
     }).toString();
     const { statusCode, body } = await request(new URL(`${RESUME_PATH}?${query}`, manager), {
       method: 'POST',
-      headers: { [PROOF_HEADER]: proofOf(keyring, keyVersion, query) },
+      headers: { [PROOF_HEADER]: proofOf(keyring, keyVersion, query), ...onwardHeaders() },
       signal: AbortSignal.timeout(TIMEOUT_MS),
     }).catch((error: unknown) => {
       throw new DomainError('unavailable', `The manager did not answer: ${messageOf(error)}`);

@@ -1,0 +1,52 @@
+import type { Sandbox } from '../../../crds/sandbox.ts';
+import { conditionOf } from '../../lib/kube/conditions.ts';
+import { hasStatus } from '../../lib/kube/errors.ts';
+import type { Key } from '../../lib/kube/resources.ts';
+import { idOf } from '../../lib/sandbox/id.ts';
+import { claimedAtMs } from '../../lib/sandbox/record.ts';
+import { isReady } from '../../lib/sandbox/state.ts';
+import { duringRequest } from '../../lib/service/request.ts';
+import { traceOf } from '../../lib/tracing/annotation.ts';
+import { annotate, isTracing, rootSpan } from '../../lib/tracing/span.ts';
+import type { Reconcile, Result } from '../queue.ts';
+import type { ControllerWorld } from '../world.ts';
+
+/** Long enough for the pod's labels and the repeated `/init`. */
+const AFTER_CLAIM_MS = 10_000;
+const LONGEST_START_MS = 600_000;
+
+/** The annotation stays for good, but what happens later is no part of the create. */
+export function isBeingCreated(sandbox: Sandbox, now: number): boolean {
+  const { metadata, spec, status } = sandbox;
+  if (metadata.deletionTimestamp || spec.paused || status?.pause) return false;
+  const claimedAt = claimedAtMs(sandbox);
+  if (claimedAt) return now - claimedAt < AFTER_CLAIM_MS;
+  const ageMs = now - new Date(metadata.creationTimestamp!).getTime();
+  return !isReady(sandbox) && ageMs < LONGEST_START_MS;
+}
+
+/** Puts each turn that does something for a create in that create's trace. */
+export const traced =
+  ({ sandboxes }: ControllerWorld, reconcile: Reconcile): Reconcile =>
+  (key: Key): Promise<Result> => {
+    const sandbox = isTracing() ? sandboxes.get(key) : undefined;
+    const trace = sandbox && isBeingCreated(sandbox, Date.now()) && traceOf(sandbox);
+    if (!trace) return reconcile(key);
+    const spec = {
+      name: 'reconcile sandbox',
+      attributes: { 'sandbar.sandbox.id': idOf(sandbox) },
+      isFault: (error: unknown) => !hasStatus(error, 404, 409),
+      onlyIfBusy: true,
+    };
+    return duringRequest({ trace }, () =>
+      rootSpan(spec, async () => {
+        const result = await reconcile(key);
+        const after = sandboxes.get(key) ?? sandbox;
+        annotate({
+          'sandbar.sandbox.phase': after.status?.phase,
+          'sandbar.sandbox.ready_reason': conditionOf(after, 'Ready')?.reason,
+        });
+        return result;
+      }),
+    );
+  };
