@@ -1,5 +1,6 @@
 import type { WatchEvent } from './client.ts';
-import { keyOf, type Key, type KubeObject } from './resources.ts';
+import { keyOf, slimmed, type Key, type KubeObject } from './resources.ts';
+import { SortedLists, type Ordering, type Placed } from './sorted.ts';
 
 /** The values that an object is found under. */
 export type Index<T> = (object: T) => readonly string[];
@@ -17,7 +18,9 @@ const versionOf = (object: KubeObject): bigint => BigInt(object.metadata.resourc
 export class Cache<T extends KubeObject> {
   readonly #objects = new Map<Key, T>();
   readonly #indexes = new Map<Index<T>, Map<string, Set<T>>>();
+  readonly #orderings = new Map<Ordering<T>, SortedLists<T>>();
   readonly #listeners = new Set<Listener<T>>();
+  readonly #listenersByKey = new Map<Key, Set<Listener<T>>>();
   /** UIDs that are known to be deleted, until the watch says so too. */
   readonly #deleted = new Set<string | undefined>();
   #watchedUpTo = 0n;
@@ -44,10 +47,23 @@ export class Cache<T extends KubeObject> {
     return buckets.get(value) ?? [];
   }
 
+  /** Like `find`, in order. The list changes with the cache, so it must not be kept over an `await`. */
+  sorted(ordering: Ordering<T>, value: string): readonly Placed<T>[] {
+    let lists = this.#orderings.get(ordering);
+    if (!lists) this.#orderings.set(ordering, (lists = new SortedLists(ordering, this.all())));
+    return lists.get(value);
+  }
+
   /** Returns the function that stops listening. */
   onChange(listener: Listener<T>): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
+  }
+
+  /** Like `onChange`, for one key. It costs the changes of other objects nothing. */
+  onChangeOf(key: Key, listener: Listener<T>): () => void {
+    file(this.#listenersByKey, [key], listener);
+    return () => unfile(this.#listenersByKey, [key], listener);
   }
 
   /** Takes in a reply, which may be ahead of the watch or behind it. */
@@ -88,18 +104,23 @@ export class Cache<T extends KubeObject> {
     const known = this.get(keyOf(object));
     if (known && versionOf(known) >= versionOf(object)) return;
     if (this.#deleted.has(object.metadata.uid)) return;
-    delete object.metadata.managedFields;
-    this.#swap(known, object);
+    this.#swap(known, slimmed(object));
   }
 
   #swap(previous: T | undefined, next: T | undefined): void {
-    if (next) this.#objects.set(keyOf(next), next);
-    else if (previous) this.#objects.delete(keyOf(previous));
+    const key = keyOf((next ?? previous)!);
+    if (next) this.#objects.set(key, next);
+    else this.#objects.delete(key);
     for (const [index, buckets] of this.#indexes) {
       if (previous) unfile(buckets, index(previous), previous);
       if (next) file(buckets, index(next), next);
     }
+    for (const lists of this.#orderings.values()) {
+      if (previous) lists.remove(previous);
+      if (next) lists.add(next);
+    }
     for (const listener of this.#listeners) listener(next, previous);
+    for (const listener of this.#listenersByKey.get(key) ?? []) listener(next, previous);
   }
 }
 

@@ -1,7 +1,7 @@
 import { span } from '../tracing/span.ts';
 import { Connection, type Call, type ConnectionOptions } from './connection.ts';
 import { ignoring, KubeError } from './errors.ts';
-import { keyOf, type Key, type KubeObject, type Resource } from './resources.ts';
+import { keyOf, slimmed, type Key, type KubeObject, type Resource } from './resources.ts';
 import { spanOfCall } from './span.ts';
 
 const PAGE_SIZE = 500;
@@ -49,7 +49,7 @@ export class Kube {
         items: T[];
         metadata: { resourceVersion: string; continue?: string };
       }>({ method: 'GET', path });
-      items.push(...page.items);
+      items.push(...page.items.map(slimmed));
       if (!page.metadata.continue) return { items, resourceVersion: page.metadata.resourceVersion };
       next = page.metadata.continue;
     }

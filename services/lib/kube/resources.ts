@@ -117,6 +117,14 @@ export type Key = string;
 export const keyOf = ({ metadata }: KubeObject): Key =>
   `${metadata.namespace ?? ''}/${metadata.name}`;
 
+/** Drops `managedFields`, which are half of an object and which nothing reads. */
+export function slimmed<T extends KubeObject>(object: T): T {
+  // `delete` would turn the metadata into a hash table, which takes three times the room.
+  const { managedFields, ...metadata } = object.metadata;
+  if (managedFields) object.metadata = metadata;
+  return object;
+}
+
 export const controllerOf = ({ metadata }: KubeObject): V1OwnerReference | undefined =>
   metadata.ownerReferences?.find((owner) => owner.controller);
 

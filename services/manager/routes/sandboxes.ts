@@ -1,16 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import type { RouterContext } from 'koa-router';
 import { z } from 'zod';
-import type { Sandbox } from '../../../crds/sandbox.ts';
 import { DomainError } from '../../lib/service/errors.ts';
 import { withBuilds } from '../builds/order.ts';
 import { newRouter, type Api, type Call } from '../context.ts';
+import { pageOf, runningOf } from '../pages.ts';
 import { withSnapshot } from '../snapshots/clone.ts';
 import { mountsFor } from '../volumes/mounts.ts';
 import { domainFor } from '../wire/domain.ts';
-import { ListQuery, matches, pageOf } from '../wire/listing.ts';
+import { ListQuery } from '../wire/listing.ts';
 import { CREATE_RULES, readNewSandbox } from '../wire/new-sandbox.ts';
-import { presentListed, presentSandbox, presentState } from '../wire/sandbox.ts';
+import { presentListed, presentSandbox } from '../wire/sandbox.ts';
 import { timeoutRule } from '../wire/timeout.ts';
 
 type Context = RouterContext<Call>;
@@ -57,27 +57,18 @@ export function sandboxRoutes(api: Api) {
     ctx.status = 201;
   };
 
-  const matching = (ctx: Context, query: ListQuery): Sandbox[] =>
-    sandboxes.list(ctx.state.owner).filter((sandbox) => matches(sandbox, query));
-
   return newRouter()
     .post('/sandboxes', create('v1'))
     .post('/v2/sandboxes', create('v2'))
     .get('/sandboxes', (ctx) => {
-      const query = ListQuery.parse(ctx.query);
-      ctx.body = pageOf(matching(ctx, { ...query, state: ['running'] }), {
-        ...query,
-        limit: Infinity,
-      }).items.map(presentListed);
+      const query = { ...ListQuery.parse(ctx.query), state: ['running' as const], limit: Infinity };
+      const { items } = pageOf(world.sandboxes, ctx.state.owner, query, Date.now());
+      ctx.body = items.map(presentListed);
     })
     .get('/v2/sandboxes', (ctx) => {
-      const query = ListQuery.parse(ctx.query);
-      const found = matching(ctx, query);
-      const { items, nextToken } = pageOf(found, query);
-      ctx.set(
-        'X-Total-Running',
-        `${found.filter((each) => presentState(each) === 'running').length}`,
-      );
+      const [{ owner }, query, now] = [ctx.state, ListQuery.parse(ctx.query), Date.now()];
+      const { items, nextToken } = pageOf(world.sandboxes, owner, query, now);
+      ctx.set('X-Total-Running', `${runningOf(world.sandboxes, owner, query, now)}`);
       if (nextToken) ctx.set('X-Next-Token', nextToken);
       ctx.body = items.map(presentListed);
     })

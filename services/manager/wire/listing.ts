@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Sandbox } from '../../../crds/sandbox.ts';
-import { idOf } from '../../lib/sandbox/id.ts';
+import { comparePlaces, type Place } from '../../lib/kube/sorted.ts';
 import { claimedAtMs, claimOf } from '../../lib/sandbox/record.ts';
 import { templateOf } from '../../lib/sandbox/templates.ts';
 import { presentState } from './sandbox.ts';
@@ -27,13 +27,6 @@ function decodeOnce(text: string): string {
 
 export const parseMetadataFilter = (text: string): [string, string][] =>
   [...new URLSearchParams(text)].map(([key, value]) => [decodeOnce(key), decodeOnce(value)]);
-
-/** An item's place in a list. It never changes, so pages neither skip nor repeat. */
-type Place = readonly [startedAtMs: number, id: string];
-
-const placeOf = (sandbox: Sandbox): Place => [claimedAtMs(sandbox), idOf(sandbox)];
-const compare = (a: Place, b: Place): number =>
-  a[0] - b[0] || (a[1] < b[1] ? -1 : Number(a[1] > b[1]));
 
 export const ListQuery = z.object({
   metadata: z.string().default('').transform(parseMetadataFilter),
@@ -62,6 +55,7 @@ export function matches(sandbox: Sandbox, query: ListQuery): boolean {
   );
 }
 
+/** An item's place must never change, so that pages neither skip nor repeat. */
 export function pageBy<T>(
   items: readonly T[],
   placeFor: (item: T) => Place,
@@ -70,13 +64,10 @@ export function pageBy<T>(
   const direction = order === 'asc' ? 1 : -1;
   const rest = items
     .map((item) => ({ item, place: placeFor(item) }))
-    .filter(({ place }) => !after || direction * compare(place, after) > 0)
-    .sort((a, b) => direction * compare(a.place, b.place));
+    .filter(({ place }) => !after || direction * comparePlaces(place, after) > 0)
+    .sort((a, b) => direction * comparePlaces(a.place, b.place));
   return {
     items: rest.slice(0, limit).map(({ item }) => item),
     nextToken: rest.length > limit ? rest[limit - 1]!.place.join('_') : undefined,
   };
 }
-
-export const pageOf = (sandboxes: readonly Sandbox[], query: ListQuery) =>
-  pageBy(sandboxes, placeOf, query);

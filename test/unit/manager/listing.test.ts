@@ -1,13 +1,12 @@
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { Cache } from '../../../services/lib/kube/cache.ts';
 import { idOf } from '../../../services/lib/sandbox/id.ts';
-import {
-  ListQuery,
-  matches,
-  pageOf,
-  parseMetadataFilter,
-} from '../../../services/manager/wire/listing.ts';
-import { aClaimed, NOW } from '../../support/objects.ts';
+import { ownerOf } from '../../../services/lib/sandbox/record.ts';
+import { stateOf } from '../../../services/lib/sandbox/state.ts';
+import { pageOf, runningOf } from '../../../services/manager/pages.ts';
+import { ListQuery, matches, parseMetadataFilter } from '../../../services/manager/wire/listing.ts';
+import { aClaimed, merged, NOW } from '../../support/objects.ts';
 
 describe('a list of sandboxes', () => {
   it('reads back any metadata filter that an SDK encodes', () => {
@@ -41,30 +40,62 @@ describe('a list of sandboxes', () => {
     expect(misses.filter(passes)).to.eql([]);
   });
 
-  it('shows each sandbox once and in order, though earlier pages are killed meanwhile', () => {
-    const holds = (times, limit, order) => {
-      let live = times.map((time, index) =>
-        aClaimed({}, { at: NOW + time, id: `s${time}x${index + 10}` }),
+  it('shows each match once and in order, and counts those that run, while they change', () => {
+    const changes = {
+      pause: { spec: { paused: true } },
+      expire: { spec: { shutdownTime: new Date(NOW).toISOString() } },
+      fail: { status: { phase: 'Failed' } },
+      none: {},
+    };
+    const sandbox = fc.record({
+      time: fc.nat(3),
+      owner: fc.constantFrom('owner', 'other'),
+      job: fc.constantFrom('a', 'b'),
+      change: fc.constantFrom(...Object.keys(changes)),
+    });
+    const query = fc.record(
+      {
+        limit: fc.integer({ min: 1, max: 4 }),
+        order: fc.constantFrom('asc', 'desc'),
+        state: fc.constantFrom('running', 'paused', 'running,paused'),
+        metadata: fc.constantFrom('job=a', 'job=a&job=b'),
+      },
+      { requiredKeys: ['limit', 'order'] },
+    );
+    const holds = (given, asked) => {
+      const cache = new Cache();
+      const apply = (type, object) => {
+        const resourceVersion = `${Number(cache.resourceVersion) + 1}`;
+        cache.apply({ type, object: merged(object, { metadata: { resourceVersion } }) });
+      };
+      const parse = (nextToken = '') => ListQuery.parse({ ...asked, nextToken });
+      const ask = (of, nextToken) => of(cache, 'owner', parse(nextToken), NOW);
+      [pageOf, runningOf].forEach((of) => ask(of));
+      for (const [index, { time, owner, job, change }] of given.entries()) {
+        const [at, id] = [NOW + time, `s${time}x${index + 10}`];
+        const claimed = aClaimed({ owner, metadata: { job } }, { at, id });
+        apply('ADDED', claimed);
+        apply('MODIFIED', merged(claimed, changes[change]));
+      }
+      const wanted = [...cache.all()].filter(
+        (each) =>
+          ownerOf(each) === 'owner' && stateOf(each, NOW) !== 'dead' && matches(each, parse()),
       );
-      const expected = live.map(idOf).sort();
-      const seen = [];
+      expect(ask(runningOf)).to.equal(wanted.filter(({ spec }) => !spec.paused).length);
+
+      const [expected, seen] = [wanted.map(idOf).sort(), []];
       for (let nextToken = ''; nextToken !== undefined;) {
-        const page = pageOf(live, ListQuery.parse({ limit, order, nextToken }));
+        const page = ask(pageOf, nextToken);
         seen.push(...page.items.map(idOf));
-        live = live.filter((each) => each !== page.items.at(-1));
+        if (page.nextToken) apply('DELETED', page.items.at(-1));
         nextToken = page.nextToken;
       }
-      expect(seen).to.eql(order === 'asc' ? expected : expected.reverse());
+      expect(seen).to.eql(asked.order === 'asc' ? expected : expected.reverse());
     };
-    fc.assert(
-      fc.property(
-        fc.array(fc.nat(3)),
-        fc.integer({ min: 1, max: 4 }),
-        fc.constantFrom('asc', 'desc'),
-        holds,
-      ),
-      { seed: 1 },
-    );
+    fc.assert(fc.property(fc.array(sandbox, { minLength: 8, maxLength: 20 }), query, holds), {
+      seed: 1,
+      numRuns: 60,
+    });
   });
 
   it('refuses a bad limit, state or token', () => {

@@ -1,0 +1,68 @@
+/** Where an item stands in an order: by the number, and then by the text. */
+export type Place = readonly [rank: number, id: string];
+
+export interface Placed<T> {
+  readonly place: Place;
+  readonly item: T;
+}
+
+export const comparePlaces = (a: Place, b: Place): number =>
+  a[0] - b[0] || (a[1] < b[1] ? -1 : Number(a[1] > b[1]));
+
+function countWhile<T>(sorted: readonly Placed<T>[], holds: (place: Place) => boolean): number {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (holds(sorted[middle]!.place)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export const countBefore = <T>(sorted: readonly Placed<T>[], place: Place): number =>
+  countWhile(sorted, (each) => comparePlaces(each, place) < 0);
+
+export const countUpTo = <T>(sorted: readonly Placed<T>[], place: Place): number =>
+  countWhile(sorted, (each) => comparePlaces(each, place) <= 0);
+
+/** An index whose items are kept in order under each value. Neither function may read the clock. */
+export interface Ordering<T> {
+  readonly valuesOf: (item: T) => readonly string[];
+  readonly placeOf: (item: T) => Place;
+}
+
+/** The lists of one ordering. */
+export class SortedLists<T> {
+  readonly #lists = new Map<string, Placed<T>[]>();
+
+  constructor(
+    private readonly ordering: Ordering<T>,
+    items: Iterable<T>,
+  ) {
+    for (const item of items) this.add(item);
+  }
+
+  get(value: string): readonly Placed<T>[] {
+    return this.#lists.get(value) ?? [];
+  }
+
+  add(item: T): void {
+    let placed: Placed<T> | undefined;
+    for (const value of this.ordering.valuesOf(item)) {
+      placed ??= { item, place: this.ordering.placeOf(item) };
+      const list = this.#lists.get(value);
+      if (list) list.splice(countUpTo(list, placed.place), 0, placed);
+      else this.#lists.set(value, [placed]);
+    }
+  }
+
+  remove(item: T): void {
+    for (const value of this.ordering.valuesOf(item)) {
+      const list = this.#lists.get(value)!;
+      let index = countBefore(list, this.ordering.placeOf(item));
+      while (list[index]!.item !== item) index++;
+      list.splice(index, 1);
+      if (list.length === 0) this.#lists.delete(value);
+    }
+  }
+}

@@ -1,0 +1,70 @@
+import type { Sandbox } from '../../crds/sandbox.ts';
+import type { Cache } from '../lib/kube/cache.ts';
+import { countBefore, countUpTo, type Ordering, type Placed } from '../lib/kube/sorted.ts';
+import { idOf } from '../lib/sandbox/id.ts';
+import { claimedAtMs, claimOf } from '../lib/sandbox/record.ts';
+import { shutdownAtMs, stateOf, type State } from '../lib/sandbox/state.ts';
+import { BY_OWNER } from './owned.ts';
+import { matches, type ListQuery } from './wire/listing.ts';
+
+const isListed = (state: State): boolean => state === 'running' || state === 'paused';
+/** An index cannot know the time, so it has a sandbox until the controller ends it. */
+const stateBeforeDeadline = (sandbox: Sandbox): State => stateOf(sandbox, -Infinity);
+const termOf = (...parts: string[]): string => JSON.stringify(parts);
+
+/** Under its owner, and under the owner with its state and with each pair of its metadata. */
+const BY_START: Ordering<Sandbox> = {
+  valuesOf(sandbox) {
+    const [[owner], state] = [BY_OWNER(sandbox), stateBeforeDeadline(sandbox)];
+    if (!owner || !isListed(state)) return [];
+    const filters = [[], [state], ...Object.entries(claimOf(sandbox)!.metadata)];
+    return filters.map((filter) => termOf(owner, ...filter));
+  },
+  placeOf: (sandbox) => [claimedAtMs(sandbox), idOf(sandbox)],
+};
+
+const RUNNING_BY_DEADLINE: Ordering<Sandbox> = {
+  valuesOf: (sandbox) => (stateBeforeDeadline(sandbox) === 'running' ? BY_OWNER(sandbox) : []),
+  placeOf: (sandbox) => [shutdownAtMs(sandbox) || Infinity, idOf(sandbox)],
+};
+
+/** The shortest list that has all which the query can match. */
+function candidatesFor(sandboxes: Cache<Sandbox>, owner: string, { state, metadata }: ListQuery) {
+  return [state.length === 1 ? state : [], ...metadata]
+    .map((filter) => sandboxes.sorted(BY_START, termOf(owner, ...filter)))
+    .reduce((a, b) => (b.length < a.length ? b : a));
+}
+
+function* walk<T>(list: readonly Placed<T>[], { order, nextToken: after }: ListQuery) {
+  if (order === 'asc') {
+    for (let at = after ? countUpTo(list, after) : 0; at < list.length; at++) yield list[at]!;
+  } else {
+    for (let at = after ? countBefore(list, after) : list.length; at > 0; at--) yield list[at - 1]!;
+  }
+}
+
+/** One page of an owner's sandboxes. Its cost does not grow with the others that the owner has. */
+export function pageOf(sandboxes: Cache<Sandbox>, owner: string, query: ListQuery, now: number) {
+  const found: Placed<Sandbox>[] = [];
+  for (const placed of walk(candidatesFor(sandboxes, owner, query), query)) {
+    if (!isListed(stateOf(placed.item, now)) || !matches(placed.item, query)) continue;
+    if (found.push(placed) > query.limit) break;
+  }
+  return {
+    items: found.slice(0, query.limit).map(({ item }) => item),
+    nextToken: found.length > query.limit ? found.at(-2)!.place.join('_') : undefined,
+  };
+}
+
+/** How many on all pages are running. */
+export function runningOf(sandboxes: Cache<Sandbox>, owner: string, query: ListQuery, now: number) {
+  const { state, metadata, template, startedAfter } = query;
+  if (state.length > 0 && !state.includes('running')) return 0;
+  if (metadata.length > 0 || template || startedAfter) {
+    return candidatesFor(sandboxes, owner, query).filter(
+      ({ item }) => stateOf(item, now) === 'running' && matches(item, query),
+    ).length;
+  }
+  const running = sandboxes.sorted(RUNNING_BY_DEADLINE, owner);
+  return running.length - countBefore(running, [now + 1, '']);
+}
