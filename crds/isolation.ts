@@ -1,5 +1,6 @@
 import type { V1NodeSelectorTerm } from '@kubernetes/client-node';
 import { z } from 'zod';
+import { NAMES } from './names.ts';
 
 export const PRIVATE_RANGES = [
   '10.0.0.0/8',
@@ -12,11 +13,7 @@ export const PRIVATE_RANGES = [
 ];
 
 /** The `app.kubernetes.io/name` of each component that calls sandboxes. */
-export const CALLER_APPS = [
-  'agents-sandbox-controller',
-  'agents-sandbox-manager',
-  'sandbox-gateway',
-];
+export const CALLER_APPS = ['agents-sandbox-controller', NAMES.managerApp, 'sandbox-gateway'];
 
 /** The `k8s-app` of the cluster's DNS pods, in kube-system. */
 export const DNS_APPS = ['kube-dns', 'node-local-dns'];

@@ -10,6 +10,8 @@ export const NAMES = {
   defaultsWebhook: 'sandbar-defaults',
   webhookService: 'sandbox-controller',
   webhookSecret: 'sandbar-webhook-tls',
+  /** The `app.kubernetes.io/name` of the managers' pods. */
+  managerApp: 'agents-sandbox-manager',
   nodeAgent: 'sandbox-node-agent',
   controlKeys: 'sandbar-control-keys',
   egress: 'sandbox-egress',
@@ -40,6 +42,8 @@ export const TLS_NAMES = {
   controller: 'sandbox-controller',
   manager: 'sandbox-manager',
   gateway: 'sandbox-gateway',
+  /** The `app.kubernetes.io/name` of the managers' pods. */
+  managerApp: 'agents-sandbox-manager',
   nodeAgent: 'sandbox-node-agent',
   egress: 'sandbox-egress',
 } as const;

@@ -5,7 +5,7 @@ import { settingsFor } from '../config/workload.ts';
 /** `app` is the `app.kubernetes.io/name` that OpenKruise's users' policies select. */
 export const COMPONENTS = {
   controller: { service: 'controller', app: 'agents-sandbox-controller' },
-  manager: { service: 'manager', app: 'agents-sandbox-manager' },
+  manager: { service: 'manager', app: NAMES.managerApp },
   gateway: { service: 'gateway', app: 'sandbox-gateway' },
   egress: { service: 'egress', app: NAMES.egress },
   nodeAgent: { service: 'node-agent', app: NAMES.nodeAgent },

@@ -23,6 +23,7 @@ import { Lifetimes } from './lifetimes.ts';
 import { Load } from './load.ts';
 import { Quotas } from './quota/quotas.ts';
 import { Sandboxes } from './sandboxes.ts';
+import { watchSeat } from './seat.ts';
 import type { Settings } from './settings.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
 import { Volumes } from './volumes/volumes.ts';
@@ -38,14 +39,19 @@ export interface Manager {
 
 async function assemble(kube: Kube, env: Settings, signal: AbortSignal): Promise<Api> {
   const [namespace, keyring] = [env.SYSTEM_NAMESPACE, await loadKeyring(kube, env, signal)];
-  const [issuer, agents, policies, { keys, ledger, oidcClient }] = await Promise.all([
+  const [issuer, agents, policies, seat, { keys, ledger, oidcClient }] = await Promise.all([
     Issuer.watch(kube, env, signal),
     NodeAgents.watch(kube, { namespace, keyring }, signal),
     watchPolicies(kube, { namespace }, signal),
+    watchSeat(kube, namespace, signal),
     openBackends(kube, env, signal),
   ]);
   const idPrefix = env.SANDBOX_ID_PREFIX;
-  const world = await watchWorld(kube, { keyring, issuer, agents, policies, idPrefix }, signal);
+  const world = await watchWorld(
+    kube,
+    { keyring, issuer, agents, policies, idPrefix, seat },
+    signal,
+  );
   const volumes = env.VOLUMES && (await Volumes.watch(kube, world, namespace, env.VOLUMES, signal));
   const quotas = new Quotas(kube, world, ledger);
   const trafficTokens = new TrafficTokens(issuer, oidcClient, signal);

@@ -17,8 +17,15 @@ export const hashOf = (value: object): string =>
 
 export const memberBlueprint = (pool: Pool): Blueprint => withDefaults(blueprintOf(pool));
 
-export const revisionOf = (pool: Pool): string =>
-  hashOf({ ...memberBlueprint(pool), restoreFrom: pool.spec.restoreFrom });
+// Cached objects never change, and each claim asks.
+const revisions = new WeakMap<Pool, string>();
+
+export function revisionOf(pool: Pool): string {
+  if (!revisions.has(pool)) {
+    revisions.set(pool, hashOf({ ...memberBlueprint(pool), restoreFrom: pool.spec.restoreFrom }));
+  }
+  return revisions.get(pool)!;
+}
 
 export const isAtRevision = ({ metadata }: KubeObject, revision: string): boolean =>
   metadata.labels?.[LABEL.templateHash] === revision;

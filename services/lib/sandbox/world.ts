@@ -26,6 +26,8 @@ export interface WorldSettings {
   readonly policies: WatchedSources;
   /** What the ID of each new sandbox starts with. */
   readonly idPrefix: string;
+  /** Where, from 0 to 1, this process begins to take pools' members. @default anywhere */
+  readonly seat?: () => number | undefined;
 }
 
 /** All that claims and reconcilers read and write. */
