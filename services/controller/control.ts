@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { SandboxSet } from '../../crds/sandbox-set.ts';
 import { controllerOf, keyOf, SANDBOX_SETS, type KubeObject } from '../lib/kube/resources.ts';
 import { BY_TEMPLATE } from '../lib/sandbox/blueprint.ts';
 import { claimOf, isFromE2b } from '../lib/sandbox/record.ts';
@@ -20,6 +21,9 @@ import type { ControllerWorld } from './world.ts';
 /** Refill and bookkeeping wait this long after a claim, and leave the CPU to its first command. */
 const AFTER_CLAIM_MS = 100;
 
+/** A pass over a pool looks at every member and writes the status, so a large pool gathers its changes. */
+const gatherMs = (pool?: SandboxSet): number => Math.min((pool?.spec.replicas ?? 0) / 4, 1000);
+
 /** Keeps every object as its spec says, until `signal` fires. */
 export async function startControllers(
   given: Omit<ControllerWorld, 'jobs'>,
@@ -39,9 +43,13 @@ export async function startControllers(
   const wakePoolOf = (object: KubeObject | undefined, afterMs: number): void => {
     const owner = object && controllerOf(object);
     if (owner?.kind !== SANDBOX_SETS.kind) return;
-    poolQueue.add(`${object!.metadata.namespace}/${owner.name}`, afterMs);
+    const key = `${object!.metadata.namespace}/${owner.name}`;
+    poolQueue.add(key, Math.max(afterMs, gatherMs(pools.get(key))));
   };
-  pools.onChange((next, previous) => poolQueue.add(keyOf((next ?? previous)!)));
+  pools.onChange((next, previous) => {
+    const isEdited = next?.metadata.generation !== previous?.metadata.generation;
+    poolQueue.add(keyOf((next ?? previous)!), isEdited ? 0 : gatherMs(next));
+  });
   templates.onChange((next, previous) => {
     const key = keyOf((next ?? previous)!);
     for (const pool of pools.find(BY_TEMPLATE, key)) poolQueue.add(keyOf(pool));
@@ -59,11 +67,11 @@ export async function startControllers(
   policies.onChange(() => {
     if (isDeepStrictEqual(agentless, policies.isolation.agentless)) return;
     ({ agentless } = policies.isolation);
-    for (const sandbox of sandboxes.all()) sandboxQueue.add(keyOf(sandbox));
+    void sandboxQueue.sweep([...sandboxes.all()].map(keyOf));
   });
 
   for (const pool of pools.all()) poolQueue.add(keyOf(pool));
-  for (const object of [...sandboxes.all(), ...pods.all()]) sandboxQueue.add(keyOf(object));
+  void sandboxQueue.sweep([...new Set([...sandboxes.all(), ...pods.all()].map(keyOf))]);
   keepIdentities(world, signal);
   startSleep(world, signal);
   startCheckpoints(world, (key) => sandboxQueue.add(key), signal);

@@ -9,6 +9,7 @@ const FIRST_RETRY_MS = 50;
 const LAST_RETRY_MS = 60_000;
 /** A longer wait overflows setTimeout, which then fires at once. */
 const LONGEST_WAIT_MS = 2 ** 31 - 1;
+const SWEEP_BATCH = 50;
 
 export interface Result {
   readonly requeueAfterMs?: number;
@@ -42,6 +43,14 @@ export class Queue {
     clearTimeout(planned?.timer);
     const timer = setTimeout(() => this.#fallDue(key), Math.min(afterMs, LONGEST_WAIT_MS));
     this.#timers.set(key, { at, timer: timer.unref() });
+  }
+
+  /** A few at a time, so that fresh changes, and the Lease, do not wait for thousands of keys. */
+  async sweep(keys: readonly Key[]): Promise<void> {
+    for (let from = 0; from < keys.length && !this.signal.aborted; from += SWEEP_BATCH) {
+      for (const key of keys.slice(from, from + SWEEP_BATCH)) this.add(key);
+      await new Promise((resolve) => setTimeout(() => setImmediate(resolve)));
+    }
   }
 
   #fallDue(key: Key): void {

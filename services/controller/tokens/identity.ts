@@ -52,5 +52,5 @@ export function keepIdentities(world: World, signal: AbortSignal): void {
 
   const queue = new Queue('identity-tokens', reconcile, WORKERS, signal);
   sandboxes.onChange((next, previous) => queue.add(keyOf((next ?? previous)!)));
-  for (const sandbox of sandboxes.all()) queue.add(keyOf(sandbox));
+  void queue.sweep([...sandboxes.all()].map(keyOf));
 }

@@ -1,12 +1,26 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Cache } from '../kube/cache.ts';
-import { keyOf } from '../kube/resources.ts';
+import { keyOf, type Pod } from '../kube/resources.ts';
 import { DomainError } from '../service/errors.ts';
 import { idOf, isSame } from './id.ts';
 import { isFinished, stateOf } from './state.ts';
-import type { World } from './world.ts';
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+interface Changing {
+  onChange(listener: () => void): () => void;
+}
+
+/** For `whenSeen`: only one sandbox's changes, so that a burst's many waiters do not all look at each. */
+export function changesOf(
+  { sandboxes, pods }: { sandboxes: Cache<Sandbox>; pods?: Cache<Pod> },
+  sandbox: Sandbox,
+) {
+  const narrowed = (cache: Cache<Sandbox> | Cache<Pod>): Changing => ({
+    onChange: (listener) => cache.onChangeOf(keyOf(sandbox), listener),
+  });
+  return { sandboxes: narrowed(sandboxes), pods: pods && narrowed(pods) };
+}
 
 /** Resolves with `look`'s first answer, asking again at each change; undefined at the deadline. */
 export function whenSeen<T>(
@@ -14,7 +28,7 @@ export function whenSeen<T>(
     sandboxes,
     pods,
     checkpoints,
-  }: { sandboxes: Cache<Sandbox> } & Partial<Pick<World, 'pods' | 'checkpoints'>>,
+  }: { sandboxes: Changing; pods?: Changing; checkpoints?: Changing },
   look: () => T | undefined,
   deadline: number,
   signal?: AbortSignal,
@@ -80,5 +94,5 @@ export function awaitSandbox(
     const current = stillThere(sandboxes, seen);
     return holds(current) ? current : undefined;
   };
-  return whenSeen({ sandboxes }, look, deadline);
+  return whenSeen(changesOf({ sandboxes }, seen), look, deadline);
 }

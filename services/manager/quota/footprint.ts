@@ -34,11 +34,16 @@ function isPaused(sandbox: Sandbox): boolean {
   return sandbox.spec.paused === true && (isDone || hasGivenPodUp);
 }
 
-export const shareOf = (sandbox: Sandbox): Share => ({
-  claim: claimOf(sandbox)!.id,
-  footprint: footprintOf(sandbox.spec.template?.spec),
-  isRunning: !isPaused(sandbox),
-});
+// Cached objects never change, and each create of a key with a quota adds up all of that key's.
+const shares = new WeakMap<Sandbox, Share>();
+
+export function shareOf(sandbox: Sandbox): Share {
+  if (!shares.has(sandbox)) {
+    const footprint = footprintOf(sandbox.spec.template?.spec);
+    shares.set(sandbox, { claim: claimOf(sandbox)!.id, footprint, isRunning: !isPaused(sandbox) });
+  }
+  return shares.get(sandbox)!;
+}
 
 /** What a sandbox from these pools will take. One with no limit would escape a quota on that. */
 export function footprintFrom(

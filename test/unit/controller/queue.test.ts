@@ -23,6 +23,13 @@ describe('a work queue', () => {
     expect(await started(3)).to.eql(['a', 'b', 'a']);
   });
 
+  it('serves a fresh key ahead of most of a sweep, and then the whole sweep', async () => {
+    const { queue, started } = heldQueue(1000);
+    void queue.sweep(Array.from({ length: 500 }, (_, n) => `${n}`));
+    queue.add('fresh');
+    expect((await started(501)).indexOf('fresh')).to.be.below(100);
+  });
+
   it('keeps to its number of workers', async () => {
     const { queue, started } = heldQueue(2);
     for (const key of ['a', 'b', 'c']) queue.add(key);

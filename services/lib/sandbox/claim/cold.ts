@@ -14,7 +14,7 @@ import { newClone } from './clone.ts';
 import { timeAfter, type Order } from './order.ts';
 import { overridden } from './override.ts';
 import { isClaimable } from './stock.ts';
-import { whenSeen } from '../wait.ts';
+import { changesOf, whenSeen } from '../wait.ts';
 
 const LONGEST_START_MS = 3_600_000;
 const CLAIM_MARGIN_MS = 15_000;
@@ -75,7 +75,8 @@ export async function awaitClaimable(
     if (failure) throw new DomainError('startFailed', `The sandbox failed to start. ${failure}`);
     return isClaimable(world, current!) ? current : undefined;
   };
-  const ready = await span('wait for the pod', () => whenSeen(world, look, readyBy, signal));
+  const changes = changesOf(world, sandbox);
+  const ready = await span('wait for the pod', () => whenSeen(changes, look, readyBy, signal));
   if (ready) return ready;
   const cause = latest()?.status?.message ?? 'It has no pod yet: is the controller running?';
   throw new DomainError('startFailed', `The sandbox was not ready in time. ${cause}`);

@@ -4,7 +4,7 @@ import { keyOf } from '../../kube/resources.ts';
 import { DomainError } from '../../service/errors.ts';
 import { isFinished, isReady } from '../state.ts';
 import type { World } from '../world.ts';
-import { whenSeen } from '../wait.ts';
+import { changesOf, whenSeen } from '../wait.ts';
 
 const failure = (cause?: string) =>
   new DomainError('startFailed', `The sandbox could not be changed as asked. ${cause}`);
@@ -27,7 +27,7 @@ export async function awaitUpdated(
     if (update?.status === 'False') throw failure(update.message);
     return isReady(current) ? current : undefined;
   };
-  const updated = await whenSeen(world, look, readyBy, signal);
+  const updated = await whenSeen(changesOf(world, claimed), look, readyBy, signal);
   if (updated) return updated;
   const current = latest()!;
   const cause = conditionOf(current, 'InplaceUpdate')?.message || current.status?.message;
