@@ -5,12 +5,16 @@ import { claim } from './claim.ts';
 import { egress } from './egress.ts';
 import { asTable, summarize, type Figure, type Measure } from './report.ts';
 import type { Run } from './run.ts';
+import { burst } from './scale/burst.ts';
+import { scale } from './scale/scale.ts';
 import { state } from './state.ts';
 
 type Benchmark = (run: Run) => Promise<Measure[]>;
 
 /** Those that need no pods come first, while no cluster takes the machine from them. */
 const BENCHMARKS: Record<string, Benchmark> = {
+  burst,
+  scale,
   claim: onCluster(claim),
   state: onCluster(state),
   egress: onCluster(egress),

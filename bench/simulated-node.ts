@@ -71,8 +71,10 @@ export async function simulateNode(
   report = statusFor,
 ): Promise<void> {
   const store = await new Store(kube, PODS, { labelSelector: SANDBOX_PODS }).sync(signal);
-  store.onChange((pod) => {
+  function notice(pod: Pod | undefined): void {
     if (!pod || isReported(pod)) return;
     void kube.setStatus(PODS, pod, { ...pod.status, ...report(pod) }).catch(ignoring(404, 409));
-  });
+  }
+  store.onChange(notice);
+  for (const pod of store.all()) notice(pod);
 }
