@@ -9,10 +9,8 @@ async function createAndRun(): Promise<{ createMs: number; outputMs: number }> {
   const sandbox = await Sandbox.create('base');
   const createMs = performance.now() - start;
   let outputMs: number | undefined;
-  await sandbox.commands.run('echo ready', {
-    onStdout: () => void (outputMs ??= performance.now() - start),
-  });
-  await sandbox.kill();
+  const onStdout = () => void (outputMs ??= performance.now() - start);
+  await sandbox.commands.run('echo ready', { onStdout }).finally(() => sandbox.kill());
   if (outputMs === undefined) throw new Error('The command printed nothing');
   return { createMs, outputMs };
 }
@@ -39,14 +37,14 @@ export async function claim(kube: Kube, signal: AbortSignal, rounds = 50): Promi
     podMs: await atRest(barePod),
   }));
   return [
-    { name: 'bare patch', samples: of('patchMs') },
-    { name: 'bare patch, in a row', samples: of('hotPatchMs') },
-    { name: 'bare pod start', samples: of('podMs') },
-    { name: 'SDK create', samples: of('createMs'), target: { beside: 'bare patch', atMost: 5 } },
+    { name: 'bare patch', ...of('patchMs') },
+    { name: 'bare patch, in a row', ...of('hotPatchMs') },
+    { name: 'bare pod start', ...of('podMs') },
+    { name: 'SDK create', ...of('createMs'), target: { beside: 'bare patch', atMost: 4 } },
     {
       name: 'create to first output',
-      samples: of('outputMs'),
-      target: { beside: 'bare pod start', atMost: 1 / 8 },
+      ...of('outputMs'),
+      target: { beside: 'bare pod start', atMost: 1 / 12 },
     },
   ];
 }

@@ -59,7 +59,6 @@ async function requests(
   const measures = cases.flatMap(([scheme, reuse, ways]) =>
     ways.map((way) => ({
       name: `${scheme}, ${reuse}, ${way}`,
-      samples: [] as number[],
       target: way === 'direct' ? undefined : { beside: `${scheme}, ${reuse}, direct` },
       async run(): Promise<number[]> {
         const command = `python client.py ${scheme} ${address} ${reuse} ${REQUESTS_A_ROUND}`;
@@ -70,10 +69,12 @@ async function requests(
   try {
     for (const { run } of measures) await until('the server', () => run().catch(() => false));
     await rest();
-    for (let round = 0; round < rounds; round++) {
-      for (const { samples, run } of measures) samples.push(...(await run()));
-    }
-    return measures;
+    const of = await sample({ warmUp: 0, rounds }, async () => {
+      const figures: Record<string, number[]> = {};
+      for (const { name, run } of measures) figures[name] = await run();
+      return figures;
+    });
+    return measures.map(({ name, target }) => ({ name, target, ...of(name) }));
   } finally {
     await Promise.all(Object.values(clients).map((sandbox) => sandbox.kill()));
   }
@@ -87,10 +88,10 @@ export async function egress(kube: Kube, signal: AbortSignal, rounds = 30): Prom
     closedMs: await atRest(() => timedCreate({ allowInternetAccess: false })),
   }));
   return [
-    { name: 'plain create', samples: of('plainMs') },
+    { name: 'plain create', ...of('plainMs') },
     {
       name: 'deny-all create',
-      samples: of('closedMs'),
+      ...of('closedMs'),
       target: { beside: 'plain create', atMost: 3 },
     },
     ...(await withWebServer(kube, (address) =>

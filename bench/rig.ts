@@ -5,6 +5,7 @@ import { Store } from '../services/lib/kube/store.ts';
 import { randomName } from '../services/lib/sandbox/id.ts';
 import { BY_POOL_UID } from '../services/lib/sandbox/member.ts';
 import { isReady } from '../services/lib/sandbox/state.ts';
+import { messageOf } from '../services/lib/service/errors.ts';
 
 export const NAMESPACE = 'default';
 /** After the last visible change, the kubelet and containerd are still cleaning up. */
@@ -15,6 +16,8 @@ const SETTLE_MS = 300;
  */
 const BEAT_MS = 1000;
 const PATIENCE_MS = 60_000;
+/** Each can take a minute, so a broken cluster is not given every round. */
+const MAX_FAILURES = 5;
 
 export async function timed(work: () => Promise<unknown>): Promise<number> {
   const start = performance.now();
@@ -28,14 +31,26 @@ export async function until(what: string, holds: () => unknown): Promise<void> {
   }
 }
 
-/** Runs rounds, drops those that only warm up, and returns a way to pick one figure of each. */
-export async function sample<Round extends Record<string, number>>(
+/**
+ * Runs rounds, drops those that only warm up, and returns a way to pick one figure of each. A round
+ * that throws is a failure of all its figures.
+ */
+export async function sample<Round extends Record<string, number | number[]>>(
   { warmUp, rounds }: { warmUp: number; rounds: number },
   round: () => Promise<Round>,
-): Promise<(figure: keyof Round) => number[]> {
-  const all: Round[] = [];
-  while (all.length < warmUp + rounds) all.push(await round());
-  return (figure) => all.slice(warmUp).map((each) => each[figure]!);
+): Promise<(figure: keyof Round) => { samples: number[]; failures: number }> {
+  const kept: Round[] = [];
+  let failures = 0;
+  for (let index = 0; index < warmUp + rounds && failures < MAX_FAILURES; index++) {
+    try {
+      const figures = await round();
+      if (index >= warmUp) kept.push(figures);
+    } catch (error) {
+      failures++;
+      console.error(`A round failed: ${messageOf(error)}`);
+    }
+  }
+  return (figure) => ({ samples: kept.flatMap((each) => each[figure]!), failures });
 }
 
 /** The `base` pool, and what every benchmark measures beside it. */
@@ -58,16 +73,14 @@ export async function openRig(kube: Kube, signal: AbortSignal) {
   async function barePod(): Promise<number> {
     const bare = { metadata: { namespace: NAMESPACE, name: `bare-${randomName(8)}` } };
     const current = () => pods.get(keyOf(bare));
-    const ms = await timed(async () => {
+    return timed(async () => {
       await pods.create({
         ...bare,
         spec: { ...pool.spec.template!.spec!, automountServiceAccountToken: false },
       });
       await until('a bare pod', () => current()?.status?.containerStatuses?.[0]?.ready);
-    });
-    // A second of grace, since its `sleep` is PID 1 and ignores SIGTERM.
-    await kube.delete(PODS, current()!, { evenIfChanged: true });
-    return ms;
+      // A second of grace, since its `sleep` is PID 1 and ignores SIGTERM.
+    }).finally(() => current() && kube.delete(PODS, current()!, { evenIfChanged: true }));
   }
 
   return { pool, sandboxes, members, atRest, barePod };

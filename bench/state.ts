@@ -25,12 +25,15 @@ const onAgent = (script: string): Promise<string> =>
 
 async function save(megabytes: number): Promise<{ ms: number; peakMiB: number }> {
   const sandbox = await Sandbox.create('base', { timeoutMs: LONG_MS });
-  await fill(sandbox, megabytes);
-  await onAgent('echo 5 >$agent/clear_refs');
-  const ms = await timed(() => sandbox.pause({ keepMemory: false }));
-  const peakKiB = Number(/\d+/.exec(await onAgent('grep VmHWM $agent/status')));
-  await sandbox.kill();
-  return { ms, peakMiB: peakKiB / 1024 };
+  try {
+    await fill(sandbox, megabytes);
+    await onAgent('echo 5 >$agent/clear_refs');
+    const ms = await timed(() => sandbox.pause({ keepMemory: false }));
+    const peakKiB = Number(/\d+/.exec(await onAgent('grep VmHWM $agent/status')));
+    return { ms, peakMiB: peakKiB / 1024 };
+  } finally {
+    await sandbox.kill();
+  }
 }
 
 /** Pause, resume, hibernation and snapshots through the SDK, beside a bare pod and a cold create. */
@@ -41,53 +44,49 @@ export async function state(kube: Kube, signal: AbortSignal, rounds = 12): Promi
   const time = (work: () => Promise<unknown>) => atRest(() => timed(work));
 
   async function round() {
-    let sandbox!: Sandbox, clone!: Sandbox;
+    let sandbox!: Sandbox, clone: Sandbox | undefined, snapshotId: string | undefined;
     const coldMs = await time(async () => (sandbox = await Sandbox.create(EMPTY_POOL)));
-    await fill(sandbox, 10);
-    const pauseMs = await time(() => sandbox.pause());
-    const resumeMs = await time(async () => (await sandbox.connect()).commands.run('true'));
-    const { snapshotId } = await sandbox.createSnapshot();
-    const cloneMs = await time(async () => (clone = await Sandbox.create(snapshotId)));
-    await clone.kill();
-    const hibernateMs = await time(() => sandbox.pause({ keepMemory: false }));
-    const wakeMs = await time(() => sandbox.connect());
-    await Promise.all([sandbox.kill(), Sandbox.deleteSnapshot(snapshotId)]);
-    return {
-      coldMs,
-      pauseMs,
-      resumeMs,
-      cloneMs,
-      hibernateMs,
-      wakeMs,
-      podMs: await atRest(barePod),
-    };
+    try {
+      await fill(sandbox, 10);
+      const pauseMs = await time(() => sandbox.pause());
+      const resumeMs = await time(async () => (await sandbox.connect()).commands.run('true'));
+      ({ snapshotId } = await sandbox.createSnapshot());
+      const cloneMs = await time(async () => (clone = await Sandbox.create(snapshotId!)));
+      await clone!.kill();
+      const hibernateMs = await time(() => sandbox.pause({ keepMemory: false }));
+      const wakeMs = await time(() => sandbox.connect());
+      return { coldMs, pauseMs, resumeMs, cloneMs, hibernateMs, wakeMs };
+    } finally {
+      await Promise.all([sandbox.kill(), snapshotId && Sandbox.deleteSnapshot(snapshotId)]);
+    }
   }
 
-  const of = await sample({ warmUp: 2, rounds }, round).finally(() =>
-    kube.delete(SANDBOX_SETS, empty, { evenIfChanged: true }),
-  );
+  const of = await sample({ warmUp: 2, rounds }, async () => ({
+    ...(await round()),
+    podMs: await atRest(barePod),
+  })).finally(() => kube.delete(SANDBOX_SETS, empty, { evenIfChanged: true }));
   const small = await sample({ warmUp: 0, rounds: SIZE_ROUNDS }, () => atRest(() => save(100)));
   const large = await sample({ warmUp: 0, rounds: SIZE_ROUNDS }, () => atRest(() => save(1000)));
   const beside = (name: string, atMost: number) => ({ beside: name, atMost });
   return [
-    { name: 'bare pod start', samples: of('podMs') },
-    { name: 'pause', samples: of('pauseMs'), target: beside('bare pod start', 1 / 10) },
+    { name: 'bare pod start', ...of('podMs') },
+    { name: 'pause', ...of('pauseMs'), target: beside('bare pod start', 1 / 10) },
     {
       name: 'resume to first command',
-      samples: of('resumeMs'),
+      ...of('resumeMs'),
       target: beside('bare pod start', 1 / 6),
     },
-    { name: 'cold create', samples: of('coldMs') },
-    { name: 'hibernate, 10 MB', samples: of('hibernateMs') },
-    { name: 'wake, 10 MB', samples: of('wakeMs'), target: beside('cold create', 1.5) },
-    { name: 'from a snapshot, 10 MB', samples: of('cloneMs'), target: beside('cold create', 1.5) },
-    { name: 'hibernate, 100 MB', samples: small('ms') },
-    { name: 'hibernate, 1 GB', samples: large('ms'), target: beside('hibernate, 100 MB', 10) },
-    { name: "agent's peak, 100 MB", unit: 'MiB', samples: small('peakMiB') },
+    { name: 'cold create', ...of('coldMs') },
+    { name: 'hibernate, 10 MB', ...of('hibernateMs') },
+    { name: 'wake, 10 MB', ...of('wakeMs'), target: beside('cold create', 1.5) },
+    { name: 'from a snapshot, 10 MB', ...of('cloneMs'), target: beside('cold create', 1.5) },
+    { name: 'hibernate, 100 MB', ...small('ms') },
+    { name: 'hibernate, 1 GB', ...large('ms'), target: beside('hibernate, 100 MB', 10) },
+    { name: "agent's peak, 100 MB", unit: 'MiB', ...small('peakMiB') },
     {
       name: "agent's peak, 1 GB",
       unit: 'MiB',
-      samples: large('peakMiB'),
+      ...large('peakMiB'),
       target: beside("agent's peak, 100 MB", 10),
     },
   ];
