@@ -25,7 +25,8 @@ export interface Reply {
   readonly status: number;
   readonly statusText?: string;
   readonly headers: Headers;
-  readonly body?: Body;
+  /** A Buffer is the whole of it. */
+  readonly body?: Body | Buffer;
   /** The connection itself, after a 101. */
   readonly tunnel?: Duplex;
 }
@@ -38,6 +39,8 @@ export interface Exchange {
   /** Whether it is too late to send another status. */
   readonly replied: boolean;
   abort(reason: Error): void;
+  /** Sets the one listener that is told what `signal` tells, at far less cost. */
+  onAbort(listener: (() => void) | undefined): void;
   /** Passes on a `100 Continue`. */
   proceed(): void;
   /** Resolves when all of the reply is on its way. */

@@ -3,8 +3,18 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { batchWrites, copy, flushHead, http1Body } from './body.ts';
+import { Ending } from './ending.ts';
 import { callerLeft, type Exchange, type Reply, type Request } from './exchange.ts';
-import { endToEnd, pairsOf, rawOf, tokensOf, valueOf, without, type Headers } from './headers.ts';
+import {
+  endToEnd,
+  linesOf,
+  pairsOf,
+  rawOf,
+  tokensOf,
+  valueOf,
+  without,
+  type Headers,
+} from './headers.ts';
 import { idleTooLong } from './refusal.ts';
 
 const hasBody = ({ headers }: IncomingMessage): boolean =>
@@ -38,7 +48,7 @@ const statusTextOf = ({ status, statusText }: Reply): string =>
 
 export class Http1Exchange implements Exchange {
   readonly request: Request;
-  readonly #ending = new AbortController();
+  readonly #ending = new Ending();
   readonly #socket: Socket;
   #replied = false;
   #tunnelling = false;
@@ -54,10 +64,10 @@ export class Http1Exchange implements Exchange {
     const socket = (this.#socket = message.socket);
     // A response that waits behind a pipelined one is not told when the connection closes.
     const left = (): void => this.abort(callerLeft);
-    socket.once('close', left);
-    response.once('finish', () => {
+    socket.on('close', left);
+    response.on('finish', () => {
       socket.off('close', left);
-      message.unpipe().resume();
+      if (this.request.body) message.unpipe().resume();
     });
     response.on('timeout', () => this.#timeOut());
     response.sendDate = false;
@@ -92,6 +102,10 @@ export class Http1Exchange implements Exchange {
     if (this.#replied) this.cut();
   }
 
+  onAbort(listener: (() => void) | undefined): void {
+    this.#ending.onAbort(listener);
+  }
+
   proceed(): void {
     if (this.message.headers.expect) this.response.writeContinue();
   }
@@ -103,6 +117,7 @@ export class Http1Exchange implements Exchange {
     const { response } = this;
     if (this.isLast()) response.shouldKeepAlive = false;
     response.writeHead(reply.status, statusTextOf(reply), rawOf(this.#headersOf(reply)));
+    if (Buffer.isBuffer(reply.body)) return void response.end(reply.body);
     if (reply.body) {
       batchWrites(this.#socket);
       flushHead(response);
@@ -124,6 +139,7 @@ export class Http1Exchange implements Exchange {
 
   /** Node throws on a `Trailer` header unless it is going to send chunks. */
   #headersOf({ status, headers }: Reply): Headers {
+    if (valueOf(headers, 'trailer') === undefined) return headers;
     const chunked =
       valueOf(headers, 'content-length') === undefined &&
       this.message.httpVersion === '1.1' &&
@@ -135,8 +151,10 @@ export class Http1Exchange implements Exchange {
 
   async #splice(reply: Reply, tunnel: Duplex): Promise<void> {
     this.#tunnelling = true;
-    const lines = reply.headers.map(([name, value]) => `${name}: ${value}\r\n`);
-    this.#socket.write(`HTTP/1.1 101 ${statusTextOf(reply)}\r\n${lines.join('')}\r\n`, 'latin1');
+    this.#socket.write(
+      `HTTP/1.1 101 ${statusTextOf(reply)}\r\n${linesOf(reply.headers)}\r\n`,
+      'latin1',
+    );
     await Promise.all([pipeline(this.#socket, tunnel), pipeline(tunnel, this.#socket)]);
   }
 }

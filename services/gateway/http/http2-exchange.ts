@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, ServerHttp2Stream } from 'node:http2';
 import { copyToHttp2, http2Body } from './body.ts';
+import { Ending } from './ending.ts';
 import { callerLeft, type Exchange, type Reply, type Request } from './exchange.ts';
 import { regularFields, sendFields } from './fields.ts';
 import { endToEnd, without } from './headers.ts';
@@ -19,7 +20,7 @@ function requestOf(stream: ServerHttp2Stream, fields: IncomingHttpHeaders, raw: 
 
 export class Http2Exchange implements Exchange {
   readonly request: Request;
-  readonly #ending = new AbortController();
+  readonly #ending = new Ending();
 
   constructor(
     private readonly stream: ServerHttp2Stream,
@@ -46,6 +47,10 @@ export class Http2Exchange implements Exchange {
     if (this.replied) this.cut();
   }
 
+  onAbort(listener: (() => void) | undefined): void {
+    this.#ending.onAbort(listener);
+  }
+
   proceed(): void {
     if (!this.stream.closed && !this.stream.destroyed && !this.replied) {
       this.stream.additionalHeaders({ ':status': 100 });
@@ -56,9 +61,12 @@ export class Http2Exchange implements Exchange {
     const { stream } = this;
     // gRPC sends an early error as headers that end the stream, and they have to stay that way.
     const endStream = !body || this.request.method === 'HEAD' || [204, 205, 304].includes(status);
-    const options = { endStream, waitForTrailers: !endStream, sendDate: false };
+    const isWhole = Buffer.isBuffer(body);
+    const options = { endStream, waitForTrailers: !endStream && !isWhole, sendDate: false };
     sendFields(headers, (fields) => stream.respond({ ':status': status, ...fields }, options));
-    if (endStream) body?.stream.resume();
+    if (isWhole) {
+      if (!endStream) stream.end(body);
+    } else if (endStream) body?.stream.resume();
     else await copyToHttp2(body, stream);
     stream.unpipe().resume();
   }

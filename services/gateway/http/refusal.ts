@@ -1,4 +1,3 @@
-import { Readable } from 'node:stream';
 import type { Reply, RequestHead } from './exchange.ts';
 import { valueOf } from './headers.ts';
 
@@ -63,6 +62,6 @@ export function replyOf(refusal: Refusal, request: RequestHead): Reply {
       // An SDK in a browser has to read the 502 to know that its sandbox is gone.
       ['Access-Control-Allow-Origin', '*'],
     ],
-    body: { stream: Readable.from([bytes]), trailers: () => [] },
+    body: bytes,
   };
 }

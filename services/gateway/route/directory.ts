@@ -50,6 +50,7 @@ export class Directory {
     const hasEnded = known.metadata.deletionTimestamp || isFinished(known);
     // SDKs check health straight after a kill, as they send a command straight after a claim.
     const inDoubt = !isRunning(known) || isHealthCheck(route, route.port);
+    if (!inDoubt && this.sandboxes.get(keyOf(known)) === known) return known;
     if (inDoubt && !hasEnded) await this.#catchUp(known);
 
     const sandbox = this.sandboxes.get(keyOf(known));

@@ -57,7 +57,7 @@ export class Uses {
     clearTimeout(entry.linger);
     try {
       this.#sync(key);
-      await entry.announcement?.made;
+      if (entry.announcement) await entry.announcement.made;
       return await work();
     } finally {
       if (--entry.open === 0) this.#release(key, entry);

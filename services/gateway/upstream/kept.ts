@@ -1,50 +1,48 @@
-import type { Socket } from 'node:net';
+import type { Connection } from './connection.ts';
 
 const MAX_KEPT = 64;
+const SWEEP_MS = 500;
 
 interface Entry {
   readonly port: number;
-  readonly socket: Socket;
-  readonly release: () => void;
+  readonly connection: Connection;
+  readonly untilMs: number;
 }
 
+const isUsable = ({ connection, untilMs }: Entry): boolean =>
+  connection.reusableMs > 0 && performance.now() < untilMs;
+
 /** The idle HTTP/1.1 connections to one destination. */
-export class KeptSockets {
+export class KeptConnections {
   readonly #entries: Entry[] = [];
+  /** One timer for them all, since a timer for each would be set and cleared on every request. */
+  #sweeper?: NodeJS.Timeout;
   #closed = false;
 
-  keep(port: number, socket: Socket, forMs: number): void {
-    if (this.#closed || forMs <= 0 || !socket.writable) return void socket.destroy();
-    const release = (): void => {
-      clearTimeout(timer);
-      socket.off('data', drop).off('end', drop).off('close', drop);
-      this.#entries.splice(this.#entries.indexOf(entry), 1);
-    };
-    const drop = (): void => {
-      release();
-      socket.destroy();
-    };
-    const entry = { port, socket, release };
-    const timer = setTimeout(drop, forMs);
-    // Bytes that nobody asked for would be taken for the reply to the next caller.
-    socket.on('data', drop).on('end', drop).on('close', drop).resume();
-    if (this.#entries.push(entry) > MAX_KEPT) this.#dropOldest();
+  keep(port: number, connection: Connection, forMs: number): void {
+    if (this.#closed || forMs <= 0) return connection.close();
+    const count = this.#entries.push({ port, connection, untilMs: performance.now() + forMs });
+    if (count > MAX_KEPT) this.#entries.shift()!.connection.close();
+    this.#sweeper ??= setInterval(() => this.#sweep(), SWEEP_MS);
   }
 
-  take(port: number): Socket | undefined {
-    const entry = this.#entries.findLast((each) => each.port === port && each.socket.writable);
-    entry?.release();
-    return entry?.socket;
+  take(port: number): Connection | undefined {
+    const index = this.#entries.findLastIndex((each) => each.port === port && isUsable(each));
+    return index < 0 ? undefined : this.#entries.splice(index, 1)[0]!.connection;
   }
 
   close(): void {
     this.#closed = true;
-    while (this.#entries.length > 0) this.#dropOldest();
+    this.#sweep();
   }
 
-  #dropOldest(): void {
-    const { socket, release } = this.#entries[0]!;
-    release();
-    socket.destroy();
+  #sweep(): void {
+    for (const entry of this.#entries.splice(0)) {
+      if (!this.#closed && isUsable(entry)) this.#entries.push(entry);
+      else entry.connection.close();
+    }
+    if (this.#entries.length > 0) return;
+    clearInterval(this.#sweeper);
+    this.#sweeper = undefined;
   }
 }

@@ -10,10 +10,16 @@ import { notFound } from '../refusals.ts';
 import { Link } from './link.ts';
 import { Tenancy } from './tenancy.ts';
 
+// Every request looks one up, and a new string would have to be hashed again.
+const runs = new WeakMap<Sandbox, string>();
+
 /** An address alone says nothing: it passes from pod to pod. */
-export function runOf({ metadata, status }: Sandbox): string {
-  const { podUID, containerID, podIP } = status?.podInfo ?? {};
-  return `${metadata.uid} ${podUID} ${containerID} ${podIP}`;
+export function runOf(sandbox: Sandbox): string {
+  if (!runs.has(sandbox)) {
+    const { podUID, containerID, podIP } = sandbox.status?.podInfo ?? {};
+    runs.set(sandbox, `${sandbox.metadata.uid} ${podUID} ${containerID} ${podIP}`);
+  }
+  return runs.get(sandbox)!;
 }
 
 /** Keeps a Link to each sandbox that has had traffic, and closes it when the sandbox ends or pauses. */
