@@ -3,6 +3,9 @@ import { down, env, up } from '../infra/local/index.ts';
 import { Kube } from '../services/lib/kube/client.ts';
 import { claim } from './claim.ts';
 import { egress } from './egress.ts';
+import { footprint } from './footprint.ts';
+import { requests } from './gateway/requests.ts';
+import { streams } from './gateway/streams.ts';
 import { asTable, summarize, type Figure, type Measure } from './report.ts';
 import type { Run } from './run.ts';
 import { burst } from './scale/burst.ts';
@@ -15,9 +18,12 @@ type Benchmark = (run: Run) => Promise<Measure[]>;
 const BENCHMARKS: Record<string, Benchmark> = {
   burst,
   scale,
+  gateway: requests,
+  streams,
   claim: onCluster(claim),
   state: onCluster(state),
   egress: onCluster(egress),
+  footprint: onCluster(footprint),
 };
 const OWN_CLUSTER = { name: 'bench', offline: true };
 

@@ -13,6 +13,8 @@ export const CONDA_PARTS = {
   addons: ['cni-plugins=1.3.0', 'coredns=1.8.4', 'traefik=3.7.1'],
   store: ['seaweedfs=4.18'],
   node: ['nodejs=24.16.0'],
+  // The gateway's benchmark: its fastest peer, and the load.
+  proxies: ['nginx=1.31.1', 'wrk=4.2.0'],
 };
 
 export type CondaPart = keyof typeof CONDA_PARTS;
