@@ -1,6 +1,7 @@
 import { ApiObject } from 'cdk8s';
 import { k8s } from 'cdk8s-plus-29';
 import { Construct } from 'constructs';
+import { outermost } from '../../crds/cidrs.ts';
 import { CALLER_APPS, DNS_APPS } from '../../crds/isolation.ts';
 import { LABEL } from '../../crds/labels.ts';
 import type { Config } from '../config/index.ts';
@@ -15,13 +16,15 @@ const DNS_PROTOCOLS = ['UDP', 'TCP'];
 /** Every address of each IP family, with the private ranges of that family. */
 const publicRanges = ({ privateRanges }: Config['isolation']) =>
   ['0.0.0.0/0', '::/0'].flatMap((cidr) => {
-    const except = privateRanges.filter((range) => range.includes(':') === cidr.includes(':'));
+    const except = outermost(privateRanges).filter(
+      (range) => range.includes(':') === cidr.includes(':'),
+    );
     if (except.some((range) => range.endsWith('/0'))) return [];
     return [{ cidr, except: except.length > 0 ? except : undefined }];
   });
 
 function networkPolicySpec({ isolation, namespace }: Config): k8s.NetworkPolicySpec {
-  const blocks = (ranges: string[]) => ranges.map((cidr) => ({ ipBlock: { cidr } }));
+  const blocks = (ranges: string[]) => outermost(ranges).map((cidr) => ({ ipBlock: { cidr } }));
   const callers = {
     ...inNamespace(namespace),
     podSelector: { matchExpressions: [{ key: APP_LABEL, operator: 'In', values: CALLER_APPS }] },
@@ -34,7 +37,7 @@ function networkPolicySpec({ isolation, namespace }: Config): k8s.NetworkPolicyS
     protocol,
     port: k8s.IntOrString.fromNumber(53),
   }));
-  // In rules of their own: kube-router makes one nftables set of a rule's ranges, which must not overlap.
+  // In rules of their own, since they overlap.
   const outside = [
     publicRanges(isolation).map((ipBlock) => ({ ipBlock })),
     blocks(isolation.allowTo),

@@ -105,7 +105,9 @@ describe('a TrafficPolicy', () => {
   it("follows a workload's pods, and has the CNI allow what it opens and no more", async () => {
     const { namespace } = newSandbox;
     const workload = { namespace, selector: { app: 'db' } };
-    const cidrs = ['0.0.0.0/0', '10.1.2.3/16', 'fd00:0::1'].map((cidr) => ({ cidr }));
+    const cidrs = ['0.0.0.0/0', '10.1.9.0/24', '10.1.2.3/16', 'fd00:0::1'].map((cidr) => ({
+      cidr,
+    }));
     const policy = await programmed(await create('client', egress({ workload }, ...cidrs)));
     const { sandboxIp } = (await labelled('db')).status;
     await when(

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { V1NetworkPolicyPeer } from '@kubernetes/client-node';
+import { outermost } from '../../../crds/cidrs.ts';
 import { LABEL } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import type {
@@ -28,12 +29,12 @@ const POLICY_UID = 'sandbar.dev/traffic-policy';
 const BY_POLICY: Index<KubeObject> = ({ metadata }) => [metadata.labels![POLICY_UID]!];
 
 /** The API server wants a CIDR with no host bits, in its shortest spelling. */
-function ipBlock(text: string): V1NetworkPolicyPeer {
+function cidrOf(text: string): string {
   const { family, first, last } = parseRange(text)!;
   const hostBits = (last - first + 1n).toString(2).length - 1;
   const full = formatAddress(family, first);
   const address = family === 4 ? full : new URL(`http://[${full}]`).hostname.slice(1, -1);
-  return { ipBlock: { cidr: `${address}/${(family === 4 ? 32 : 128) - hostBits}` } };
+  return `${address}/${(family === 4 ? 32 : 128) - hostBits}`;
 }
 
 /** A NetworkPolicy cannot speak of ICMP. */
@@ -50,17 +51,19 @@ export interface Openings {
 
 /** A NetworkPolicy's spec that allows what a policy opens. It can only add to what the CNI allows. */
 export function openingsOf(spec: TrafficPolicySpec, { find, closed, systemNamespace }: Openings) {
-  const peersFor = (peer: TrafficPeer): V1NetworkPolicyPeer[] => {
-    const { addresses, pods } = find(peer) ?? { addresses: [peer.cidr!] };
-    return [...(pods ? [pods] : []), ...addresses.map(ipBlock)];
+  const peersFor = (peers: readonly TrafficPeer[]): V1NetworkPolicyPeer[] => {
+    const found = peers.map((peer): Found => find(peer) ?? { addresses: [peer.cidr!] });
+    const cidrs = outermost(found.flatMap(({ addresses }) => addresses.map(cidrOf)));
+    return [
+      ...found.flatMap(({ pods }) => pods ?? []),
+      ...cidrs.map((cidr) => ({ ipBlock: { cidr } })),
+    ];
   };
   const relay = podsIn(systemNamespace, { 'app.kubernetes.io/name': NAMES.egress });
   const rulesFor = (wanted: Direction) =>
     rulesIn(spec).flatMap(({ rule, direction, far }) => {
       if (direction !== wanted || rule.action !== 'allow') return [];
-      const peers = far
-        .filter((peer) => wanted === 'ingress' || opens(peer, closed))
-        .flatMap(peersFor);
+      const peers = peersFor(far.filter((peer) => wanted === 'ingress' || opens(peer, closed)));
       const ports = portsFor(rule.ports);
       // An empty list of either would allow everything.
       if (peers.length === 0 || ports?.length === 0) return [];
