@@ -79,6 +79,15 @@ describe('a namespace without the node agent', () => {
     expect(await names()).to.eql(before);
   });
 
+  it('refuses at once a create from a template that gets no pod', async () => {
+    const autoPausePolicy = { pause: { whenIdle: { after: '10m' } } };
+    const sleepy = await newPool(0, 'fine', { namespace, spec: { autoPausePolicy } });
+    await caughtUp(manager);
+    const { status, body } = await manager.create(sleepy);
+    expect(body.message).to.include('Cannot pause by itself');
+    expect(status).to.equal(501);
+  });
+
   it('refuses pauses, snapshots, forks, rules and evictions, and the sandbox runs on', async () => {
     const { metadata } = await podOf(id);
     for (const { status, body } of [

@@ -1,10 +1,9 @@
 import type { V1Container, V1PodSpec } from '@kubernetes/client-node';
 import type { IsolationSettings } from '../../../crds/isolation.ts';
-import { NETWORK_RUNTIMES } from '../../../crds/names.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { callerRulesOf } from '../../lib/network/caller.ts';
 import { LAUNCHER, RUNTIME_DIR, RUNTIME_ENV, RUNTIME_VOLUME } from '../../lib/runtime/layout.ts';
-import { needsAgent, pauseNeedsAgent } from '../../lib/sandbox/agentless.ts';
+import { needsAgent, refusalWithoutAgent } from '../../lib/sandbox/agentless.ts';
 import { expectsRuntime } from '../../lib/sandbox/pod.ts';
 import { claimOf } from '../../lib/sandbox/record.ts';
 import { ownTls } from '../../lib/tls/own.ts';
@@ -16,23 +15,14 @@ export const COPIER = 'sandbar-runtime';
 const [RUNTIME_IN_IMAGE, IMAGE_USER] = ['/opt/sandbar/runtime', 65532];
 
 /** Throws for whatever a sandbox asks for that only the node agent could give. */
-export function refuseWithoutAgent(sandbox: Sandbox, { mode, secondLayer }: IsolationSettings) {
-  const { metadata, spec, status } = sandbox;
-  if (status?.restoredFrom) throw needsAgent('start from saved files');
-  if (callerRulesOf(sandbox)) throw needsAgent('set network rules');
-  if (claimOf(sandbox)?.mounts) throw needsAgent('mount volumes');
+export function refuseWithoutAgent(sandbox: Sandbox, settings: IsolationSettings): void {
   if (ownTls() && expectsRuntime(sandbox)) throw needsAgent('speak mutual TLS');
-  const proxy = spec.runtimes?.find(({ name }) => NETWORK_RUNTIMES.includes(name));
-  if (proxy) throw needsAgent(`add the runtime "${proxy.name}"`);
-  if ((spec.pauseTime ?? spec.autoPausePolicy?.pause) && spec.pauseStrategy?.type !== 'Stop') {
-    throw pauseNeedsAgent('pause by itself');
-  }
-  const isCovered = secondLayer === 'everywhere' || secondLayer.includes(metadata.namespace!);
-  if (mode === 'enforce' && !isCovered) {
-    throw new Error(
-      `Without the node agent only a NetworkPolicy isolates it, and the install has none for the namespace ${metadata.namespace}. List that under \`namespaces\` in the config`,
-    );
-  }
+  const refusal = refusalWithoutAgent(settings, sandbox, {
+    savedFiles: sandbox.status?.restoredFrom,
+    networkRules: callerRulesOf(sandbox),
+    mounts: claimOf(sandbox)?.mounts,
+  });
+  if (refusal) throw refusal;
 }
 
 export function markAgentless(main: V1Container): void {

@@ -1,6 +1,6 @@
 // Sandboxes that run without the node agent, and so only have what Kubernetes itself can give.
 import type { IsolationSettings } from '../../../crds/isolation.ts';
-import { NAMES } from '../../../crds/names.ts';
+import { NAMES, NETWORK_RUNTIMES } from '../../../crds/names.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Pod } from '../kube/resources.ts';
 import { RUNTIME_ENV } from '../runtime/layout.ts';
@@ -8,7 +8,10 @@ import { DomainError } from '../service/errors.ts';
 
 interface Placed {
   readonly metadata: { readonly namespace?: string };
-  readonly spec: Pick<Sandbox['spec'], 'template'>;
+  readonly spec: Pick<
+    Sandbox['spec'],
+    'template' | 'runtimes' | 'pauseStrategy' | 'pauseTime' | 'autoPausePolicy'
+  >;
 }
 
 /** Whether the next pod of a sandbox or a pool does without. Only the operator's config can say so. */
@@ -43,3 +46,27 @@ export const pauseNeedsAgent = (deed = 'keep processes or files through a pause'
     deed,
     'With `pauseStrategy: {type: Stop}` in its template, a pause deletes the pod and keeps only its volume claims',
   );
+
+/** What is asked of a sandbox besides its spec. Any truthy value counts. */
+export type Wants = Partial<Record<'savedFiles' | 'networkRules' | 'mounts' | 'pauses', unknown>>;
+
+/** Why a sandbox, or a pool's members, cannot run without the node agent. */
+export function refusalWithoutAgent(
+  { mode, secondLayer }: IsolationSettings,
+  { metadata, spec }: Placed,
+  wants: Wants = {},
+): DomainError | undefined {
+  if (wants.savedFiles) return needsAgent('start from saved files');
+  if (wants.networkRules) return needsAgent('set network rules');
+  if (wants.mounts) return needsAgent('mount volumes');
+  const proxy = spec.runtimes?.find(({ name }) => NETWORK_RUNTIMES.includes(name));
+  if (proxy) return needsAgent(`add the runtime "${proxy.name}"`);
+  const pauses = wants.pauses || spec.pauseTime || spec.autoPausePolicy?.pause;
+  if (pauses && spec.pauseStrategy?.type !== 'Stop') return pauseNeedsAgent('pause by itself');
+  const isCovered = secondLayer === 'everywhere' || secondLayer.includes(metadata.namespace!);
+  if (mode !== 'enforce' || isCovered) return undefined;
+  return new DomainError(
+    'unsupported',
+    `Without the node agent only a NetworkPolicy isolates a sandbox, and the install has none for the namespace ${metadata.namespace}. List that under \`namespaces\` in the config`,
+  );
+}

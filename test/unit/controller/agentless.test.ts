@@ -60,7 +60,7 @@ describe('a pod without the node agent', () => {
       [({ spec }) => spec.runtimes.push({ name: 'traffic-proxy' }), '"traffic-proxy"'],
       [({ status }) => (status.restoredFrom = {}), 'Cannot start from saved files'],
       [({ metadata }) => (metadata.annotations['sandbar.dev/network'] = '{}'), 'network rules'],
-      [({ metadata }) => (metadata.namespace = 'open'), 'only a NetworkPolicy isolates it'],
+      [({ metadata }) => (metadata.namespace = 'open'), 'only a NetworkPolicy isolates a sandbox'],
     ]) {
       expect(check(change)).to.throw(words);
     }

@@ -1,5 +1,5 @@
 import { DomainError } from '../../service/errors.ts';
-import { goesWithoutAgent, needsAgent, pauseNeedsAgent } from '../agentless.ts';
+import { goesWithoutAgent, refusalWithoutAgent, type Wants } from '../agentless.ts';
 import type { Pool } from '../member.ts';
 import { hasOurRuntime } from '../pod.ts';
 import { poolsOf } from '../templates.ts';
@@ -12,21 +12,21 @@ import { checkOverride, whyNotInPlace } from './override.ts';
 export function poolsFor(world: World, order: Order): Pool[] {
   const { template, namespace, clone, via } = order;
   const pools = clone ? [asPool(clone)] : poolsOf(world, template, namespace, via);
+  const { isolation } = world.policies;
   const refusalBy = (pool: Pool) =>
-    goesWithoutAgent(world.policies.isolation, pool) && refusalWithoutAgent(pool, order);
+    goesWithoutAgent(isolation, pool) && refusalWithoutAgent(isolation, pool, wantsOf(order, pool));
   const able = pools.filter((pool) => !refusalBy(pool));
   if (able.length === 0) throw refusalBy(pools[0]!);
   return able;
 }
 
-function refusalWithoutAgent({ spec }: Pool, order: Order): DomainError | undefined {
-  if (order.network) return needsAgent('set network rules');
-  if (order.mounts?.length) return needsAgent('mount volumes');
-  if (order.clone?.checkpointId ?? spec.restoreFrom) return needsAgent('start from saved files');
-  const pauses =
-    order.keepPausedMs !== undefined || order.pausesLater || order.spec?.autoPausePolicy?.pause;
-  if (pauses && spec.pauseStrategy?.type !== 'Stop') return pauseNeedsAgent('pause by itself');
-}
+const wantsOf = (order: Order, { spec }: Pool): Wants => ({
+  savedFiles: order.clone?.checkpointId ?? spec.restoreFrom,
+  networkRules: order.network,
+  mounts: order.mounts?.length,
+  pauses:
+    order.keepPausedMs !== undefined || order.pausesLater || order.spec?.autoPausePolicy?.pause,
+});
 
 /** The pools whose members can serve an order. Throws if not even a new sandbox could. */
 export function suitablePools(pools: readonly Pool[], order: Order): readonly Pool[] {
