@@ -67,7 +67,7 @@ One schema serves \`sandbar.yaml\` and Pulumi's stack config. An unknown key or 
 with its path.
 
 Every key under \`workloads\` can also be set for one of \`controller\`, \`manager\`, \`gateway\`,
-\`egress\` and \`nodeAgent\`, where it wins. Labels, annotations and security contexts merge by key. The node agent
+\`egress\` and \`nodeAgent\`, where it wins. Labels, annotations and security contexts merge by key, and a \`pullPolicy\` alone keeps the shared image. The node agent
 always runs privileged, takes none of the keys from \`replicas\` on, and takes its placement only from its
 own section: by default every Linux node, whatever its taints. Sandboxes that need it are kept to the nodes that it selects.
 

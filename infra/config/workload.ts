@@ -88,7 +88,7 @@ const MERGED = [
   'securityContext',
 ] as const;
 
-/** A workload's own settings win. Labels, annotations and security contexts merge by key. */
+/** A workload's own settings win. Labels, annotations and security contexts merge by key, and a pull policy alone keeps the image. */
 export function settingsFor<Own extends WorkloadSettings>(
   shared: WorkloadSettings,
   own: Own,
@@ -97,5 +97,7 @@ export function settingsFor<Own extends WorkloadSettings>(
     key,
     (shared[key] ?? own[key]) && { ...shared[key], ...own[key] },
   ]);
-  return { ...shared, ...own, ...Object.fromEntries(merged) };
+  const keepsImage = Object.keys(own.image ?? {}).every((key) => key === 'pullPolicy');
+  const image = keepsImage ? { ...shared.image, ...own.image } : own.image;
+  return { ...shared, ...own, ...Object.fromEntries(merged), image };
 }

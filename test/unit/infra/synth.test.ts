@@ -93,6 +93,20 @@ describe('the synthesized install', () => {
     });
   });
 
+  it('keeps the shared image for a workload that names only its pull policy', () => {
+    const { one } = synth({
+      workloads: { image: 'r.test/shared:1' },
+      manager: { image: { pullPolicy: 'Always' } },
+      gateway: { image: 'r.test/own:2' },
+    });
+    const main = (name) => one('Deployment', name).spec.template.spec.containers[0];
+    expect(main('sandbox-manager')).to.include({
+      image: 'r.test/shared:1',
+      imagePullPolicy: 'Always',
+    });
+    expect(main('sandbox-gateway').image).to.equal('r.test/own:2');
+  });
+
   it('adds to its security contexts, and does not replace them', () => {
     const securityContext = { capabilities: { add: ['SYS_ADMIN'] } };
     const gateway = { securityContext, initContainer: { enabled: true, securityContext } };
@@ -316,6 +330,18 @@ describe('the network policies', () => {
       { cidr: '::/0', except: ['fc00::/7', 'fe80::/10'] },
       { cidr: '10.0.10.0/24' },
     ]);
+  });
+
+  it('never have overlapping ranges in one rule', () => {
+    const ranges = ['10.1.0.0/16', '10.0.0.0/8'];
+    const isolation = {
+      privateRanges: ranges,
+      allowTo: ranges,
+      allowFrom: ranges,
+      resolvers: ranges,
+    };
+    const text = JSON.stringify(synth({ isolation }).one('NetworkPolicy', 'sandbar-isolation'));
+    expect(text.match(/10\.[\d./]+/g)).to.eql(Array(4).fill('10.0.0.0/8'));
   });
 
   it('leave sandboxes only DNS when every range is private', () => {
