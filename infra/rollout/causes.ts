@@ -14,6 +14,16 @@ export const isReady = ({
 }) =>
   status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 
+const revisionOf = ({ metadata: { labels } }: Pod) =>
+  labels?.['pod-template-hash'] ?? labels?.['controller-revision-hash'];
+
+/** Those of the last pod's revision. A broken one of an earlier run stays until its successor is ready. */
+export function newestOf(pods: readonly Pod[]): Pod[] {
+  const madeAt = ({ metadata }: Pod) => new Date(metadata.creationTimestamp!).getTime();
+  const [last] = pods.toSorted((a, b) => madeAt(b) - madeAt(a));
+  return pods.filter((pod) => revisionOf(pod) === revisionOf(last!));
+}
+
 /** Why waiting longer for a pod would not help, if that is so. */
 export function whyStuck(pod: Pod): string | undefined {
   if (pod.metadata.deletionTimestamp || isReady(pod)) return undefined;

@@ -1,6 +1,6 @@
 import { say } from '../local/host/progress.ts';
 import { eventually, Hopeless } from '../local/host/wait.ts';
-import { explainPods, explainWorkload, isReady, whyStuck, type Pod } from './causes.ts';
+import { explainPods, explainWorkload, isReady, newestOf, whyStuck, type Pod } from './causes.ts';
 import type { Kubectl } from './kubectl.ts';
 import { describe, type ObjectRef, refOf, without } from './objects.ts';
 
@@ -38,9 +38,10 @@ export interface Pending {
   readonly explain: () => Promise<string>;
 }
 
-function podsOf(kubectl: Kubectl, { object, labels }: Pending): Promise<Pod[]> {
+async function podsOf(kubectl: Kubectl, { object, labels }: Pending): Promise<Pod[]> {
   const selector = Object.entries(labels).map((pair) => pair.join('='));
-  return kubectl.list('pods', `--namespace=${object.metadata.namespace}`, `-l${selector.join()}`);
+  const scope = [`--namespace=${object.metadata.namespace}`, `-l${selector.join()}`];
+  return newestOf(await kubectl.list('pods', ...scope));
 }
 
 /** Waits until `look` finds nothing pending, or a pod is stuck. A failure gives the causes. */

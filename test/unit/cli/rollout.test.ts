@@ -1,4 +1,5 @@
 import { expect } from 'chai';
+import { newestOf } from '../../../infra/rollout/causes.ts';
 import { dropped } from '../../../infra/rollout/install.ts';
 import { isRolledOut } from '../../../infra/rollout/readiness.ts';
 import { refuseLoss, refuseRelabelling } from '../../../infra/rollout/safeguards.ts';
@@ -102,6 +103,17 @@ describe('a rollout', () => {
   it('goes on while an old pod is left or a new one is not available', () => {
     expect(deployment({ replicas: 3 })).to.equal(false);
     expect(deployment({ availableReplicas: undefined })).to.equal(false);
+  });
+
+  it('is not judged by the broken pods that it is to replace', () => {
+    const pod = (hash, minute) => ({
+      metadata: {
+        labels: { 'pod-template-hash': hash },
+        creationTimestamp: `2030-01-01T00:0${minute}:00Z`,
+      },
+    });
+    const pods = [pod('mended', 2), pod('mended', 3), pod('broken', 1)];
+    expect(newestOf(pods)).to.eql(pods.slice(0, 2));
   });
 
   it('of a DaemonSet is not done before there is a node for it', () => {
