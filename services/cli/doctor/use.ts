@@ -48,7 +48,13 @@ export async function port(sandbox: Sandbox, route: Route): Promise<Verdict> {
     sandbox.commands.run(nodeCommand(serve, word), { onStdout }).then(ended, reject);
   });
   const url = route.portUrl(sandbox.sandboxId, number);
-  const reply = await fetch(url, { redirect: 'manual', signal: AbortSignal.timeout(30_000) });
+  // For `gateway.requireAccessToken`. The SDK has no public way to it.
+  const headers = { 'x-access-token': sandbox['envdAccessToken'] ?? '' };
+  const reply = await fetch(url, {
+    headers,
+    redirect: 'manual',
+    signal: AbortSignal.timeout(30_000),
+  });
   return expecting(word, await reply.text(), `Fetched ${url}`);
 }
 
