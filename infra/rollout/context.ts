@@ -5,7 +5,7 @@ import { run } from '../local/host/command.ts';
 import { onPath } from '../local/host/programs.ts';
 import type { Charts } from './install.ts';
 import { FIELD_MANAGER, Kubectl } from './kubectl.ts';
-import { describe } from './objects.ts';
+import { describe, type ObjectRef } from './objects.ts';
 import { refuseOpenKruise } from './openkruise.ts';
 
 export const OLDEST_MINOR = 29;
@@ -49,21 +49,22 @@ export async function refuseOthersInstall(kubectl: Kubectl): Promise<void> {
   }
 }
 
+/** What these objects need of a cluster, and this one lacks. */
+export async function unmetNeeds(kubectl: Kubectl, objects: readonly ObjectRef[]) {
+  const [version, served] = await Promise.all([serverVersion(kubectl), kubectl.apiVersions()]);
+  return [
+    ...(version.isSupported ? [] : [`Kubernetes 1.${OLDEST_MINOR} or newer, not ${version.name}`]),
+    ...objects
+      .filter(({ apiVersion }) => ![API_VERSION, ...served].includes(apiVersion))
+      .map((object) => `${object.apiVersion}, for ${describe(object)}`),
+  ];
+}
+
 /** Refuses, before anything is changed, a cluster where an install would fail or do harm. */
 export async function checkCluster(kubectl: Kubectl, charts: Charts): Promise<void> {
-  const [version, served] = await Promise.all([serverVersion(kubectl), kubectl.apiVersions()]);
-  if (!version.isSupported) {
-    throw new Error(`Sandbar needs Kubernetes 1.${OLDEST_MINOR} or newer, not ${version.name}.`);
-  }
-  const unserved = charts
-    .flat()
-    .filter(({ apiVersion }) => ![API_VERSION, ...served].includes(apiVersion));
-  if (unserved.length > 0) {
-    const lines = unserved.map((object) => `  - ${object.apiVersion}, for ${describe(object)}`);
-    throw new Error(
-      ['The config needs APIs that this cluster does not have:', ...lines].join('\n'),
-    );
-  }
+  const lines = (await unmetNeeds(kubectl, charts.flat())).map((need) => `  - ${need}`);
+  if (lines.length > 0)
+    throw new Error(['This cluster lacks what the install needs:', ...lines].join('\n'));
   await refuseOpenKruise(kubectl);
   await refuseOthersInstall(kubectl);
 }

@@ -1,4 +1,4 @@
-import type { ObjectRef } from './objects.ts';
+import { type ObjectRef, ofKind } from './objects.ts';
 import type { InstallRecord } from './record.ts';
 
 const POD_SECURITY = 'pod-security.kubernetes.io/enforce';
@@ -20,19 +20,18 @@ export function refuseLoss(
   }
 }
 
-/** Refuses to change the Pod Security level of a namespace that was there before us. */
-export function refuseRelabelling(found: readonly ObjectRef[], wanted: readonly ObjectRef[]): void {
-  for (const {
-    kind,
-    metadata: { name, labels },
-  } of found) {
+/** A sentence for each namespace among `found` whose Pod Security level would change. */
+export const relabellings = (found: readonly ObjectRef[], wanted: readonly ObjectRef[]): string[] =>
+  found.filter(ofKind('Namespace')).flatMap(({ kind, metadata: { name, labels } }) => {
     const has = labels?.[POD_SECURITY];
     const gets = wanted.find((each) => each.kind === kind && each.metadata.name === name)?.metadata
       .labels?.[POD_SECURITY];
-    if (has && has !== gets) {
-      throw new Error(
-        `Namespace ${name} enforces the Pod Security level ${has}, and would get ${gets}. To keep it as it is, list it under \`namespaces\` with \`create: false\`; for the services' own, set \`createNamespace: false\`.`,
-      );
-    }
-  }
+    if (!has || has === gets) return [];
+    return `Namespace ${name} enforces the Pod Security level ${has}, and would get ${gets}. To keep it as it is, list it under \`namespaces\` with \`create: false\`; for the services' own, set \`createNamespace: false\`.`;
+  });
+
+/** Refuses to change the Pod Security level of a namespace that was there before us. */
+export function refuseRelabelling(found: readonly ObjectRef[], wanted: readonly ObjectRef[]): void {
+  const problems = relabellings(found, wanted);
+  if (problems.length > 0) throw new Error(problems.join('\n'));
 }

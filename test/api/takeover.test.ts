@@ -24,23 +24,32 @@ const core = (kind, namespace, name, rest = {}) => ({
   metadata: { namespace, name, ...rest.metadata },
 });
 
-const crds = KINDS.map(({ kind, plural }) => ({
-  apiVersion: 'apiextensions.k8s.io/v1',
-  kind: 'CustomResourceDefinition',
-  metadata: { name: `${plural}.${GROUP}` },
-  spec: {
-    ...{ group: GROUP, names: { kind, plural } },
-    scope: kind.startsWith('Global') ? 'Cluster' : 'Namespaced',
-    versions: [
-      {
-        ...{ name: 'v1alpha1', served: true, storage: true },
-        schema: {
-          openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true },
+const crdOf =
+  (group, version) =>
+  ({ kind, plural }) => ({
+    apiVersion: 'apiextensions.k8s.io/v1',
+    kind: 'CustomResourceDefinition',
+    metadata: { name: `${plural}.${group}` },
+    spec: {
+      ...{ group, names: { kind, plural } },
+      scope: kind.startsWith('Global') ? 'Cluster' : 'Namespaced',
+      versions: [
+        {
+          ...{ name: version, served: true, storage: true },
+          schema: {
+            openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true },
+          },
         },
-      },
-    ],
-  },
-}));
+      ],
+    },
+  });
+const crds = [
+  ...KINDS.map(crdOf(GROUP, 'v1alpha1')),
+  ...[
+    { kind: 'GlobalNetworkPolicy', plural: 'globalnetworkpolicies' },
+    { kind: 'NetworkPolicy', plural: 'networkpolicies' },
+  ].map(crdOf('crd.projectcalico.org', 'v1')),
+];
 
 const labels = { 'app.kubernetes.io/name': 'sandbox-gateway', 'app.kubernetes.io/instance': 'old' };
 const pod = { containers: [{ name: 'main', image: 'theirs' }] };
@@ -75,6 +84,17 @@ const AWKWARD = sandbox(
 );
 const sandboxLabels = theirs({ 'created-by': 'sandbox' });
 const OTHERS = [
+  core('StorageClass', undefined, 'disk', {
+    ...{ apiVersion: 'storage.k8s.io/v1', provisioner: 'example.com/disk' },
+    metadata: { annotations: { 'storageclass.kubernetes.io/is-default-class': 'true' } },
+  }),
+  core('GlobalNetworkPolicy', undefined, 'own', {
+    apiVersion: 'crd.projectcalico.org/v1',
+    spec: {
+      selector: 'agents.kruise.io/created-by == "sandbox"',
+      egress: [{ action: 'Allow', destination: { nets: ['10.9.8.0/25', '0.0.0.0/0'] } }],
+    },
+  }),
   core('ServiceAccount', TEAM, 'default'),
   core('Pod', TEAM, 'kept', { metadata: { labels: sandboxLabels }, spec: pod }),
   core('Service', TEAM, 'db', { spec: { ports: [{ port: 5432 }] } }),
@@ -109,6 +129,7 @@ describe('a cluster that runs OpenKruise', () => {
     expect(about('These calls are stopped')).to.eql([
       'Sandboxes of team-a/py -> Service team-a/db',
       'Sandboxes of team-a/py -> 10.9.8.7',
+      'GlobalNetworkPolicy own -> 10.9.8.0/25',
     ]);
     expect(about('Calls through these Services')).to.eql(['team-a/previews']);
     expect(about('In these namespaces')).to.eql([TEAM]);
@@ -117,6 +138,30 @@ describe('a cluster that runs OpenKruise', () => {
     expect(about('that mounts these')).to.eql(['PersistentVolume lost: it is gone']);
     expect(hasObstacles(found)).to.equal(true);
     expect(linesOf(found).join()).not.to.include('hush');
+  });
+
+  it('is told beforehand what would stop `up`, or leave a sandbox without a pod', async () => {
+    await kubectl.run([
+      'label',
+      'namespace',
+      TEAM,
+      'pod-security.kubernetes.io/enforce=restricted',
+    ]);
+    const { about } = await dryRun({
+      certManager: { enabled: true },
+      state: { bundled: { storageClassName: 'fast' } },
+      namespaces: [{ name: TEAM }],
+      agentless: { namespaces: [TEAM] },
+    });
+    expect(about('This cluster lacks').join()).to.match(
+      /^cert-manager.io\/v1, .*StorageClass fast/,
+    );
+    expect(about('would refuse').join()).to.include(
+      'team-a enforces the Pod Security level restricted',
+    );
+    expect(about('These would get no new pod').join()).to.match(
+      /^Sandbox team-a\/awkward: Cannot mount[^,]*, which this sandbox runs without$/,
+    );
   });
 
   it('passes one once that is settled', async () => {

@@ -1,8 +1,10 @@
+import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { KINDS } from '../../../crds/index.ts';
 import { NAMES } from '../../../crds/names.ts';
 import type { Config } from '../../../infra/config/index.ts';
 import { isMap } from '../../../infra/config/presets.ts';
-import { describe, isCrd, without } from '../../../infra/rollout/objects.ts';
+import { describe, isCrd, ofKind, without } from '../../../infra/rollout/objects.ts';
+import { relabellings } from '../../../infra/rollout/safeguards.ts';
 import type { Finding, Live, Survey } from './survey.ts';
 
 const goesWithItsChart = ({ metadata: { annotations = {} } }: Live): boolean =>
@@ -34,13 +36,30 @@ function namedSecrets({ keys, quota, tokens }: Config): string[] {
   );
 }
 
-export function installObstacles(
-  { existing, resources, secrets }: Survey,
-  config: Config,
-): Finding[] {
+const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';
+
+/** The install's new volume claims that neither a class nor a free volume could serve. */
+function unservedClaims({ wanted, existing, storageClasses, volumes }: Survey): string[] {
+  return without(wanted.filter(ofKind('PersistentVolumeClaim')), existing).flatMap((claim) => {
+    const name = (claim as V1PersistentVolumeClaim).spec?.storageClassName;
+    const hasClass = storageClasses.some(({ metadata }) =>
+      name ? metadata.name === name : metadata.annotations?.[DEFAULT_CLASS] === 'true',
+    );
+    const hasVolume = volumes.some(
+      ({ spec }) => !spec?.claimRef && spec?.storageClassName === name,
+    );
+    if (hasClass || hasVolume) return [];
+    return `${name ? `The StorageClass ${name}` : 'A default StorageClass'}, for ${describe(claim)}`;
+  });
+}
+
+export function installObstacles(survey: Survey, config: Config): Finding[] {
+  const { wanted, existing, resources, secrets, unmetNeeds } = survey;
   const hasObjects = ({ spec }: Live) =>
     resources.some(({ kind }) => kind === (spec as { names: { kind: string } }).names.kind);
   return [
+    ['This cluster lacks what the install needs', [...unmetNeeds, ...unservedClaims(survey)]],
+    ['`up` would refuse', relabellings(existing, wanted)],
     [
       '`helm uninstall` would delete these CRDs with all their objects. Save those, to apply them again',
       existing

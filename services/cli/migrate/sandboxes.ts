@@ -1,10 +1,13 @@
+import type { V1ConfigMap } from '@kubernetes/client-node';
 import type { Checkpoint } from '../../../crds/checkpoint.ts';
+import { IsolationSettings, JSON_ENTRY } from '../../../crds/isolation.ts';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
-import { BUILT_IN_RUNTIMES } from '../../../crds/names.ts';
+import { BUILT_IN_RUNTIMES, NAMES } from '../../../crds/names.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Config } from '../../../infra/config/index.ts';
 import { describe } from '../../../infra/rollout/objects.ts';
 import { controllerOf, keyOf, type Pod } from '../../lib/kube/resources.ts';
+import { goesWithoutAgent, refusalWithoutAgent } from '../../lib/sandbox/agentless.ts';
 import { idOf } from '../../lib/sandbox/id.ts';
 import { refusalOf } from '../../lib/sandbox/mounts/grants.ts';
 import { leftMountsOf } from '../../lib/sandbox/mounts/left.ts';
@@ -17,6 +20,8 @@ type Test = (sandbox: Sandbox, pod: Pod | undefined) => unknown;
 
 const isMember = ({ metadata }: Sandbox): boolean => metadata.labels?.[LABEL.claimed] === 'false';
 
+const isInUse = (sandbox: Sandbox): boolean => !isMember(sandbox) && !isFinished(sandbox);
+
 const annotated =
   (...keys: string[]): Test =>
   ({ metadata }) =>
@@ -24,9 +29,7 @@ const annotated =
 
 /** Returns a function that picks among the sandboxes that somebody has. */
 function inUse(survey: Survey): (test: Test) => string[] {
-  const sandboxes = ofKind<Sandbox>(survey, 'Sandbox').filter(
-    (each) => !isMember(each) && !isFinished(each),
-  );
+  const sandboxes = ofKind<Sandbox>(survey, 'Sandbox').filter(isInUse);
   return (test) => sandboxes.filter((each) => test(each, survey.pods.get(keyOf(each)))).map(keyOf);
 }
 
@@ -55,6 +58,22 @@ function mountProblemsOf(sandbox: Sandbox, { volumes }: Survey): string[] {
   } catch (error) {
     return [`${keyOf(sandbox)}: ${messageOf(error)}`];
   }
+}
+
+/** The pools, and the sandboxes in use, whose next pod would be refused for want of the node agent. */
+function agentlessProblems(survey: Survey): string[] {
+  const map = survey.wanted.find(({ metadata }) => metadata.name === NAMES.isolationConfig);
+  const settings = IsolationSettings.parse(JSON.parse((map as V1ConfigMap).data![JSON_ENTRY]!));
+  return [
+    ...ofKind<Sandbox & Live>(survey, 'SandboxSet'),
+    ...ofKind<Sandbox & Live>(survey, 'Sandbox').filter(isInUse),
+  ]
+    .filter((each) => goesWithoutAgent(settings, each))
+    .flatMap((each) => {
+      const mounts = each.metadata.annotations?.[ANNOTATION.csiVolumes];
+      const refusal = refusalWithoutAgent(settings, each, { mounts });
+      return refusal ? `${describe(each)}: ${refusal.message}` : [];
+    });
 }
 
 const hasOtherAddress = annotated(
@@ -91,6 +110,7 @@ export function sandboxObstacles(survey: Survey, config: Config): Finding[] {
         ),
       ],
     ],
+    ['These would get no new pod', agentlessProblems(survey)],
     [
       'These have a traffic proxy, which loses its control plane. Let them end, or pause them',
       those((_, pod) => pod?.spec?.initContainers?.some(({ name }) => name === 'traffic-proxy')),

@@ -1,6 +1,7 @@
 import type { V1NetworkPolicy, V1Service } from '@kubernetes/client-node';
 import { GROUP } from '../../../crds/kind.ts';
 import type { Config } from '../../../infra/config/index.ts';
+import { unmetNeeds } from '../../../infra/rollout/context.ts';
 import { stillServed, synthesize } from '../../../infra/rollout/install.ts';
 import type { Kubectl } from '../../../infra/rollout/kubectl.ts';
 import { isCrd, type ObjectRef } from '../../../infra/rollout/objects.ts';
@@ -14,11 +15,18 @@ import {
 
 export type Live = ObjectRef & KubeObject & { readonly spec?: unknown };
 
+type CalicoRule = { action: string; destination?: { nets?: string[] } };
+export type CalicoPolicy = Live & { spec?: { selector?: string; egress?: CalicoRule[] } };
+
+/** Where Calico keeps its policies, whether calicoctl or its API server wrote them. */
+const CALICO = 'crd.projectcalico.org';
+
 /** What a dry run reads of a cluster. It reads no Secret's content. */
 export interface Survey {
   /** What the config would apply, and those of them that exist. */
   readonly wanted: readonly ObjectRef[];
   readonly existing: readonly Live[];
+  readonly unmetNeeds: readonly string[];
   readonly openKruise: readonly ObjectRef[];
   /** Every object of our kinds. */
   readonly resources: readonly Live[];
@@ -26,7 +34,9 @@ export interface Survey {
   readonly pods: ReadonlyMap<string, Pod>;
   readonly services: readonly (V1Service & KubeObject)[];
   readonly networkPolicies: readonly (V1NetworkPolicy & KubeObject)[];
+  readonly calicoPolicies: readonly CalicoPolicy[];
   readonly volumes: readonly PersistentVolume[];
+  readonly storageClasses: readonly KubeObject[];
   /** The names of those in the services' namespace. */
   readonly secrets: readonly string[];
 }
@@ -57,8 +67,14 @@ export async function survey(kubectl: Kubectl, config: Config): Promise<Survey> 
     for (const pod of await kubectl.list<Pod>('pods', `--namespace=${namespace}`))
       pods.set(keyOf(pod), pod);
   }
+  const hasCalico = (await kubectl.apiVersions()).includes(`${CALICO}/v1`);
   return {
     ...{ wanted, existing, openKruise, resources, pods, services, networkPolicies, volumes },
+    calicoPolicies: hasCalico
+      ? await everywhere(`globalnetworkpolicies.${CALICO},networkpolicies.${CALICO}`)
+      : [],
+    unmetNeeds: await unmetNeeds(kubectl, wanted),
+    storageClasses: await kubectl.list<KubeObject>('storageclasses'),
     secrets: secrets.match(/^\S+/gm) ?? [],
   };
 }

@@ -1,4 +1,5 @@
 import type { V1PodSpec } from '@kubernetes/client-node';
+import { GROUP } from '../../../crds/kind.ts';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Config } from '../../../infra/config/index.ts';
@@ -60,6 +61,21 @@ function closedTargets({ resources, services }: Survey, { isolation }: Config): 
   return [...new Set(lines)];
 }
 
+/** The private ranges that Calico opens to sandboxes, as OpenKruise's user guide has it, and the config does not. */
+function calicoOpenings({ calicoPolicies }: Survey, { isolation }: Config): string[] {
+  const [closed, open] = [rangesOf(isolation.privateRanges), rangesOf(isolation.allowTo)];
+  return calicoPolicies
+    .filter(({ spec }) => spec?.selector?.includes(GROUP))
+    .flatMap((policy) =>
+      listed(policy.spec!.egress)
+        .flatMap(({ action, destination }) => (action === 'Allow' ? listed(destination?.nets) : []))
+        .filter((net) =>
+          rangesOf([net]).some((each) => covers(closed, each) && !covers(open, each)),
+        )
+        .map((net) => `${describe(policy)} -> ${net}`),
+    );
+}
+
 /** What isolation would stop, as far as the cluster's objects tell. */
 export function trafficChanges(survey: Survey, config: Config): Finding[] {
   if (config.isolation.mode === 'off') return [];
@@ -81,7 +97,7 @@ export function trafficChanges(survey: Survey, config: Config): Finding[] {
   return [
     [
       `These calls are ${stopped}, unless isolation.allowTo or a TrafficPolicy allows them`,
-      closedTargets(survey, config),
+      [...closedTargets(survey, config), ...calicoOpenings(survey, config)],
     ],
     [
       `Calls through these Services to sandboxes are ${stopped}, unless isolation.allowFrom or a TrafficPolicy allows them`,
