@@ -2,15 +2,16 @@ import { readFile } from 'node:fs/promises';
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { parse } from 'yaml';
-import { LABEL } from '../../crds/labels.ts';
 import { NAMES } from '../../crds/names.ts';
 import { Cluster } from '../../infra/local/cluster.ts';
 import { kubectl, up } from '../../infra/local/index.ts';
 import { kubectlFor } from '../../infra/local/kubernetes/kubectl.ts';
-import { outlivesInstall } from '../../infra/rollout/objects.ts';
+import { ofKind, outlivesInstall } from '../../infra/rollout/objects.ts';
 import { readRecord } from '../../infra/rollout/record.ts';
 import { uninstall } from '../../infra/rollout/uninstall.ts';
 import { manifestsOf } from '../../infra/sandbar.ts';
+import { keyOf, PODS } from '../../services/lib/kube/resources.ts';
+import { kube, podOf, Pool } from '../support/cluster.ts';
 import { until } from '../support/until.ts';
 import { hasPulumi, temporaryStack } from './pulumi-project.ts';
 
@@ -25,7 +26,7 @@ const existing = (items: object[]) =>
 // The steps build on each other. They take the test cluster's install away, and put it back.
 describe('a real Pulumi stack (needs the pulumi CLI and its Kubernetes provider)', function () {
   this.timeout(15 * 60_000);
-  let stack, kept, removable, apiKey: string, sandbox: Sandbox;
+  let stack, kept, removable, pools, apiKey: string, sandbox: Sandbox;
 
   before(async function () {
     if (!hasPulumi()) this.skip();
@@ -34,6 +35,7 @@ describe('a real Pulumi stack (needs the pulumi CLI and its Kubernetes provider)
     const objects = manifestsOf(config).flat();
     kept = objects.filter(outlivesInstall);
     removable = objects.filter((object) => !outlivesInstall(object));
+    pools = objects.filter(ofKind('SandboxSet')).map(({ metadata }) => new Pool(metadata));
     stack = await temporaryStack({ 'sandbar:config': config });
 
     const admin = kubectlFor(cluster);
@@ -85,14 +87,20 @@ describe('a real Pulumi stack (needs the pulumi CLI and its Kubernetes provider)
   });
 
   it("destroys all but the CRDs, namespaces, keys, and users' sandboxes with their isolation", async () => {
+    await Promise.all(pools.map((pool) => pool.full()));
+    const members = (await Promise.all(pools.map((pool) => pool.members()))).flat();
+    expect(members).not.to.eql([]);
+
     await stack.pulumi('destroy', '--yes', '--skip-preview');
     expect(await existing(removable)).to.equal('');
     expect((await existing(kept)).trim().split('\n')).to.have.length(kept.length);
     await kubectl(['get', 'secrets', NAMES.adminKeySecret, NAMES.keysSecret, SYSTEM]);
 
-    const pods = (selector) => kubectl(['get', 'pods', `--selector=${selector}`, '--no-headers']);
-    expect(await pods(`${LABEL.sandboxId}=${sandbox.sandboxId}`)).to.include('Running');
-    expect(await pods(LABEL.pool)).not.to.include('Terminating');
+    const { metadata, status } = await podOf(sandbox.sandboxId);
+    expect([status.phase, metadata.deletionTimestamp]).to.eql(['Running', undefined]);
+    // A pod that outlasted the node agent could never end.
+    for (const key of members.map(keyOf))
+      expect(await kube.get(PODS, key), key).to.equal(undefined);
   });
 
   it('reinstalls, and the old sandbox answers to the old key and token', async () => {
