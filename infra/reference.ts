@@ -135,6 +135,7 @@ ${table(
     ],
     ['Node agent', 'The registries that commits name', "The registry's"],
     ['Controller', "The cluster's DNS, for names in TrafficPolicies", '53'],
+    ['Controller', "Keys' [webhooks](events.md#webhooks), and the cluster's DNS", 'Any, 53'],
     ['Controller', "Sandboxes' runtimes", `${PORTS.sandbox.runtime}`],
     [
       'Manager',

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { section } from './values.ts';
+import { cidr, section } from './values.ts';
 
 export const Events = section({
   keepDays: z
@@ -16,4 +16,8 @@ export const Events = section({
     .describe(
       'Their room in the API server, and in the memory of each manager and the controller.',
     ),
+  webhookRanges: z
+    .array(cidr)
+    .default([])
+    .describe("Private ranges that every key's [webhooks](events.md#webhooks) may be sent to."),
 });

@@ -56,6 +56,7 @@ export class Controller extends Workload {
         PULL_SECRETS: config.image.pullSecrets.join(),
         EVENTS_KEEP_DAYS: config.events.keepDays,
         EVENTS_MAX_BYTES: config.events.maxMebibytes * 2 ** 20,
+        WEBHOOK_RANGES: config.events.webhookRanges.join(),
         SANDBOX_WORKERS: controller.sandboxWorkers,
         SANDBOX_SET_WORKERS: controller.sandboxSetWorkers,
       },

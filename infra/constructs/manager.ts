@@ -62,6 +62,7 @@ export class Manager extends Workload {
         MAX_TIMEOUT_SECONDS: manager.maxTimeoutSeconds,
         MAX_CLAIM_WORKERS: manager.maxClaimWorkers,
         MAX_CREATE_QPS: manager.maxCreateQps,
+        WEBHOOK_RANGES: config.events.webhookRanges.join(),
         TEAM_LABELS: manager.teamLabels.join(),
         MAX_REQUESTS: manager.maxRequests,
         MAX_REQUESTS_PER_KEY: manager.maxRequestsPerKey,

@@ -22,6 +22,7 @@ import { templateRoutes } from './routes/templates.ts';
 import { unsupportedRoutes } from './routes/unsupported.ts';
 import { volumeContentRoutes } from './routes/volume-content.ts';
 import { volumeRoutes } from './routes/volumes.ts';
+import { webhookRoutes } from './routes/webhooks.ts';
 import { identify, trace } from './tracing.ts';
 
 const describeCall: Middleware<Call> = (ctx, next) => {
@@ -61,13 +62,14 @@ export const routersOf = (api: Api) => ({
     lifetimeRoutes(api),
     networkRoutes(api),
     eventRoutes(api),
+    webhookRoutes(api),
     secretRoutes(api),
     snapshotRoutes(api),
     templateRoutes(api),
     buildRoutes(api),
     browserRoutes(api),
     volumeRoutes(api),
-    ...(api.keys ? [keyRoutes(api.keys)] : []),
+    ...(api.keys ? [keyRoutes(api.keys, api.webhooks)] : []),
   ],
 });
 

@@ -12,6 +12,7 @@ import type { Load } from './load.ts';
 import type { Sandboxes } from './sandboxes.ts';
 import type { TrafficTokens } from './traffic-tokens.ts';
 import type { Volumes } from './volumes/volumes.ts';
+import type { Webhooks } from './webhooks.ts';
 
 export const PREFIX = '/kruise/api';
 
@@ -29,6 +30,7 @@ export interface Api {
   readonly trafficTokens: TrafficTokens;
   readonly secrets: CallerSecrets;
   readonly journal: Journal;
+  readonly webhooks: Webhooks;
   readonly load: Load;
   readonly privateImages: PrivateImages;
   /** With none, builds are switched off. */

@@ -3,6 +3,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo, ListenOptions } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Kube } from '../lib/kube/client.ts';
+import { publicOr } from '../lib/lifecycle/destination.ts';
 import { Journal } from '../lib/lifecycle/journal.ts';
 import { watchPolicies } from '../lib/network/sources.ts';
 import type { firewallsKnowUs } from '../lib/network/warm-up.ts';
@@ -27,6 +28,7 @@ import { watchSeat } from './seat.ts';
 import type { Settings } from './settings.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
 import { Volumes } from './volumes/volumes.ts';
+import { Webhooks } from './webhooks.ts';
 
 const SWEEP_MS = 600_000;
 
@@ -39,13 +41,16 @@ export interface Manager {
 
 async function assemble(kube: Kube, env: Settings, signal: AbortSignal): Promise<Api> {
   const [namespace, keyring] = [env.SYSTEM_NAMESPACE, await loadKeyring(kube, env, signal)];
-  const [issuer, agents, policies, seat, { keys, ledger, oidcClient }] = await Promise.all([
-    Issuer.watch(kube, env, signal),
-    NodeAgents.watch(kube, { namespace, keyring }, signal),
-    watchPolicies(kube, { namespace }, signal),
-    watchSeat(kube, namespace, signal),
-    openBackends(kube, env, signal),
-  ]);
+  const [issuer, agents, policies, seat, journal, { keys, ledger, oidcClient }] = await Promise.all(
+    [
+      Issuer.watch(kube, env, signal),
+      NodeAgents.watch(kube, { namespace, keyring }, signal),
+      watchPolicies(kube, { namespace }, signal),
+      watchSeat(kube, namespace, signal),
+      Journal.watch(kube, namespace, signal),
+      openBackends(kube, env, signal),
+    ],
+  );
   const idPrefix = env.SANDBOX_ID_PREFIX;
   const world = await watchWorld(
     kube,
@@ -72,7 +77,14 @@ async function assemble(kube: Kube, env: Settings, signal: AbortSignal): Promise
     ...{ domains: env.DOMAINS, tls: env.TLS, maxTimeoutSeconds: env.MAX_TIMEOUT_SECONDS },
     idempotency: new Idempotency(kube, namespace, keyring),
     secrets: new CallerSecrets(kube, keyring, namespace),
-    journal: await Journal.watch(kube, namespace, signal),
+    journal,
+    webhooks: new Webhooks(
+      kube,
+      namespace,
+      keyring,
+      journal,
+      publicOr(env.WEBHOOK_RANGES, policies),
+    ),
     load: new Load({ perKey: env.MAX_REQUESTS_PER_KEY, inAll: env.MAX_REQUESTS }),
     lifetimes: new Lifetimes(world, quotas),
   };

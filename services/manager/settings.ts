@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { WebhookSettings } from '../lib/lifecycle/destination.ts';
 import { ClusterSettings, positive } from '../lib/service/cluster.ts';
 import { StoreSettings } from '../lib/state/settings.ts';
 import { TokenSettings } from '../lib/tokens/settings.ts';
@@ -9,6 +10,7 @@ import type { VolumeSettings } from './volumes/settings.ts';
 export const Settings = ClusterSettings.extend({
   ...TokenSettings.shape,
   ...TracingSettings.shape,
+  ...WebhookSettings.shape,
   // Only builds use the store.
   ...StoreSettings.omit({ SYSTEM_NAMESPACE: true }).partial().shape,
   BUILDS: z

@@ -50,6 +50,13 @@ const ROUTES = {
   'GET /secrets/:id': about('secret'),
   'POST /secrets/:id': about('secret', () => ({ body: { value: 'taken' } })),
   'DELETE /secrets/:id': about('secret'),
+  'POST /events/webhooks': NOTHING_OWNED,
+  'GET /events/webhooks': LIST,
+  'GET /events/webhooks/:id': about('webhook'),
+  'PATCH /events/webhooks/:id': about('webhook', () => ({ body: { name: 'taken' } })),
+  'DELETE /events/webhooks/:id': about('webhook'),
+  'GET /events/webhooks/:id/deliveries': about('webhook'),
+  'GET /events/webhooks/:id/stats': about('webhook'),
   'POST /volumes': NOTHING_OWNED,
   'GET /volumes': LIST,
   'GET /volumes/:id': about('volume'),
@@ -115,6 +122,16 @@ describe('teams', () => {
       key: owner.key,
       body: { name: 'private' },
     });
+    const webhook = await one.call('POST', '/events/webhooks', {
+      key: owner.key,
+      body: {
+        name: 'private',
+        url: 'https://one.test',
+        enabled: false,
+        events: ['sandbox.lifecycle.killed'],
+        signatureSecret: 'hush',
+      },
+    });
     // Each beside one of the same form that does not exist.
     owned = {
       sandbox: [
@@ -129,6 +146,7 @@ describe('teams', () => {
         ['private', 'missing'],
         [secret.body.secretID, `sec_${'0'.repeat(24)}`],
       ],
+      webhook: [[webhook.body.id, crypto.randomUUID()]],
       volume: [[volume.body.volumeID, crypto.randomUUID()]],
       template: [[pool.name, 'no-such-pool']],
     };

@@ -1,22 +1,33 @@
-import { z } from 'zod';
+import type { z } from 'zod';
 import type { Kube } from '../../lib/kube/client.ts';
+import { CONFIG_MAPS } from '../../lib/kube/resources.ts';
+import { Store } from '../../lib/kube/store.ts';
+import { publicOr, WebhookSettings } from '../../lib/lifecycle/destination.ts';
 import { Journal } from '../../lib/lifecycle/journal.ts';
+import { WEBHOOKS_SELECTOR } from '../../lib/lifecycle/webhook.ts';
 import type { World } from '../../lib/sandbox/world.ts';
 import { positive } from '../../lib/service/cluster.ts';
+import { startDeliveries } from './deliver.ts';
 import { Recorder } from './record.ts';
 
-export const LifecycleSettings = z.object({
+export const LifecycleSettings = WebhookSettings.extend({
   EVENTS_KEEP_DAYS: positive,
   EVENTS_MAX_BYTES: positive,
 });
 
-/** Records lifecycle events until `signal` fires. */
+/** Records lifecycle events, and sends them to webhooks, until `signal` fires. */
 export async function startLifecycle(
   world: World & { readonly kube: Kube },
   env: z.output<typeof LifecycleSettings> & { readonly SYSTEM_NAMESPACE: string },
   signal: AbortSignal,
 ): Promise<void> {
-  const journal = await Journal.watch(world.kube, env.SYSTEM_NAMESPACE, signal);
+  const [{ kube, keyring, policies }, namespace] = [world, env.SYSTEM_NAMESPACE];
+  const [journal, webhooks] = await Promise.all([
+    Journal.watch(kube, namespace, signal),
+    new Store(kube, CONFIG_MAPS, { namespace, labelSelector: WEBHOOKS_SELECTOR }).sync(signal),
+  ]);
   const retention = { keepDays: env.EVENTS_KEEP_DAYS, maxBytes: env.EVENTS_MAX_BYTES };
   void new Recorder(world, journal, retention, signal).run();
+  const mayCall = publicOr(env.WEBHOOK_RANGES, policies);
+  startDeliveries({ webhooks, journal, keyring, mayCall, signal });
 }

@@ -82,6 +82,13 @@ export class Journal {
     }
   }
 
+  get(folder: string, sequence: number): LifecycleEvent | undefined {
+    const text = this.segments.find(({ upTo }) => upTo >= sequence)?.folders[folder];
+    const line = linesOf(text).find((each) => each.includes(`"sequence":${sequence},`));
+    const event: LifecycleEvent | undefined = line && JSON.parse(line);
+    return event && !hasExpired(event, Date.now()) ? event : undefined;
+  }
+
   /** Calls `listener` with each folder that has changed. */
   onChange(listener: (folder: string) => void): void {
     this.store.onChange((next, previous) => {

@@ -3,7 +3,7 @@ import { EVERYWHERE, rangesOf, withNat64, type Range } from './ranges.ts';
 import { DNS_PORTS, type Layer } from './rule.ts';
 
 /** A sandbox's own never leave its pod. For the egress service they would be that service's. */
-const LOOPBACK = rangesOf(['127.0.0.0/8', '0.0.0.0/8', '::/127']);
+export const LOOPBACK = rangesOf(['127.0.0.0/8', '0.0.0.0/8', '::/127']);
 
 /** Closed whatever `privateRanges` says, since no public server has them. */
 const RESERVED = rangesOf([

@@ -101,9 +101,12 @@ export class Keys {
   }
 
   /** Its sandboxes stay, though none that is paused wakes again. */
-  async remove(caller: ApiKey, id: string): Promise<void> {
+  /** `clear` runs first, so that a failure leaves a key to delete again, and last for what was made meanwhile. */
+  async remove(caller: ApiKey, id: string, clear: (id: string) => Promise<void>): Promise<void> {
     const key = await this.#target(caller, id);
+    await clear(key.id);
     await this.store.remove(key.id);
+    await clear(key.id);
     log.info({ keyId: key.id, by: caller.id }, 'Deleted a key');
   }
 

@@ -4,6 +4,7 @@ import { decodeKey, encodeKey } from '../keys/encoding.ts';
 import type { ApiKey } from '../keys/key.ts';
 import type { Keys } from '../keys/keys.ts';
 import { Quota } from '../quota/limits.ts';
+import type { Webhooks } from '../webhooks.ts';
 
 const name = z
   .string()
@@ -30,7 +31,7 @@ const presentKey = ({ id, name, createdAt, createdBy, team, limits }: ApiKey, ke
   },
 });
 
-export const keyRoutes = (keys: Keys) =>
+export const keyRoutes = (keys: Keys, webhooks: Webhooks) =>
   newRouter()
     .get('/teams', async (ctx) => {
       const { key } = ctx.state;
@@ -62,6 +63,6 @@ export const keyRoutes = (keys: Keys) =>
       ctx.body = presentKey(await keys.change(ctx.state.key, ctx.params.id!, change));
     })
     .delete('/api-keys/:id', async (ctx) => {
-      await keys.remove(ctx.state.key, ctx.params.id!);
+      await keys.remove(ctx.state.key, ctx.params.id!, (owner) => webhooks.deleteAll(owner));
       ctx.status = 204;
     });

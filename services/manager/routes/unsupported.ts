@@ -7,7 +7,6 @@ const MISSING_FEATURES: readonly (readonly [RegExp, string])[] = [
     'this route of templates: build with `Template.build` or `e2b template create`',
   ],
   [/^\/teams\/[^/]+\/metrics\b/, "a team's metrics"],
-  [/^\/events\/webhooks\b/, 'webhooks'],
 ];
 
 /** Answers every request that no route took. A missing feature is 501, since SDKs hide a 404. */

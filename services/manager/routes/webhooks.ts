@@ -1,0 +1,45 @@
+import { folderOf } from '../../lib/lifecycle/event.ts';
+import { newRouter, type Api } from '../context.ts';
+import {
+  DeliveryQuery,
+  NewWebhook,
+  Period,
+  presentDeliveries,
+  presentStats,
+  presentWebhook,
+  WebhookChange,
+} from '../wire/webhook.ts';
+
+/** No route gives a secret back. */
+export const webhookRoutes = ({ webhooks, journal }: Api) =>
+  newRouter()
+    .post('/events/webhooks', async (ctx) => {
+      const wanted = NewWebhook.parse(ctx.request.body);
+      ctx.body = presentWebhook(await webhooks.create(ctx.state.key, wanted));
+      ctx.status = 201;
+    })
+    .get('/events/webhooks', async (ctx) => {
+      ctx.body = (await webhooks.list(ctx.state.owner)).map(presentWebhook);
+    })
+    .get('/events/webhooks/:id', async (ctx) => {
+      ctx.body = presentWebhook((await webhooks.get(ctx.state.owner, ctx.params.id!)).webhook);
+    })
+    .patch('/events/webhooks/:id', async (ctx) => {
+      const change = WebhookChange.parse(ctx.request.body);
+      ctx.body = presentWebhook(await webhooks.change(ctx.state.owner, ctx.params.id!, change));
+    })
+    .delete('/events/webhooks/:id', async (ctx) => {
+      await webhooks.delete(ctx.state.owner, ctx.params.id!);
+      ctx.body = '';
+    })
+    .get('/events/webhooks/:id/deliveries', async (ctx) => {
+      const query = DeliveryQuery.parse(ctx.query);
+      const { webhook, progress } = await webhooks.get(ctx.state.owner, ctx.params.id!);
+      const eventAt = (sequence: number) => journal.get(folderOf(webhook.owner), sequence);
+      ctx.body = presentDeliveries(webhook, progress.attempts, eventAt, query);
+    })
+    .get('/events/webhooks/:id/stats', async (ctx) => {
+      const period = Period.parse(ctx.query);
+      const { progress } = await webhooks.get(ctx.state.owner, ctx.params.id!);
+      ctx.body = presentStats(progress.tallies, period, Date.now());
+    });

@@ -1,0 +1,115 @@
+import { randomUUID } from 'node:crypto';
+import type { Kube } from '../lib/kube/client.ts';
+import { hasStatus, ignoring } from '../lib/kube/errors.ts';
+import { CONFIG_MAPS } from '../lib/kube/resources.ts';
+import { refusalOf, type MayCall } from '../lib/lifecycle/destination.ts';
+import { folderOf } from '../lib/lifecycle/event.ts';
+import type { Journal } from '../lib/lifecycle/journal.ts';
+import {
+  progressIn,
+  sealEntry,
+  WEBHOOK_LABELS,
+  webhookIn,
+  WEBHOOKS_SELECTOR,
+  type Progress,
+  type Webhook,
+  type WebhookMap,
+} from '../lib/lifecycle/webhook.ts';
+import type { Keyring } from '../lib/secrets/keyring.ts';
+import { DomainError } from '../lib/service/errors.ts';
+import type { ApiKey } from './keys/key.ts';
+
+const MAX_PER_TEAM = 20;
+
+type Wanted = Pick<Webhook, 'name' | 'url' | 'events' | 'enabled' | 'secret'>;
+
+/** Each key's webhooks, a ConfigMap each in the system namespace. Another's answers as a missing one does. */
+export class Webhooks {
+  constructor(
+    private readonly kube: Kube,
+    private readonly namespace: string,
+    private readonly keyring: Keyring,
+    private readonly journal: Journal,
+    private readonly mayCall: MayCall,
+  ) {}
+
+  /** A team has only so many names to take, so its limit holds across replicas. */
+  async create({ id: owner, team }: ApiKey, wanted: Wanted): Promise<Webhook> {
+    this.#check(wanted.url);
+    const [id, createdAt] = [randomUUID(), new Date().toISOString()];
+    const webhook = { ...wanted, id, owner, teamId: team.id, createdAt, after: this.#now() };
+    const data = sealEntry(this.keyring, id, 'webhook', webhook);
+    const labels = {
+      ...{ [WEBHOOK_LABELS.format]: '1', [WEBHOOK_LABELS.id]: id },
+      [WEBHOOK_LABELS.folder]: folderOf(owner),
+    };
+    for (let place = 1; place <= MAX_PER_TEAM; place++) {
+      const name = `sandbar-webhook-${team.name}-${place}`;
+      const metadata = { namespace: this.namespace, name, labels };
+      if (await this.kube.create(CONFIG_MAPS, { metadata, data }).catch(ignoring(409))) {
+        return webhook;
+      }
+    }
+    throw new DomainError('invalid', `The team has ${MAX_PER_TEAM} webhooks already: delete one`);
+  }
+
+  /** Oldest first. */
+  async list(owner: string): Promise<Webhook[]> {
+    const webhooks = (await this.#of(owner)).map((map) => webhookIn(this.keyring, map));
+    return webhooks.sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  }
+
+  async get(owner: string, id: string): Promise<{ webhook: Webhook; progress: Progress }> {
+    const map = await this.#find(owner, id);
+    return { webhook: webhookIn(this.keyring, map), progress: progressIn(this.keyring, map) };
+  }
+
+  async change(owner: string, id: string, change: Partial<Wanted>): Promise<Webhook> {
+    if (change.url) this.#check(change.url);
+    for (;;) {
+      const map = await this.#find(owner, id);
+      const old = webhookIn(this.keyring, map);
+      const webhook = { ...old, ...change, after: old.enabled ? old.after : this.#now() };
+      try {
+        const data = sealEntry(this.keyring, id, 'webhook', webhook);
+        await this.kube.patch(CONFIG_MAPS, map, { data });
+        return webhook;
+      } catch (error) {
+        if (!hasStatus(error, 404, 409)) throw error;
+      }
+    }
+  }
+
+  async delete(owner: string, id: string): Promise<void> {
+    await this.#remove(await this.#find(owner, id));
+  }
+
+  async deleteAll(owner: string): Promise<void> {
+    await Promise.all((await this.#of(owner)).map((map) => this.#remove(map)));
+  }
+
+  #now(): number {
+    return this.journal.head?.upTo ?? 0;
+  }
+
+  #check(url: string): void {
+    const refusal = refusalOf(url, this.mayCall);
+    if (refusal) throw new DomainError('invalid', `url: ${refusal}`);
+  }
+
+  #remove(map: WebhookMap): Promise<void> {
+    return this.kube.delete(CONFIG_MAPS, map, { evenIfChanged: true });
+  }
+
+  async #of(owner: string): Promise<WebhookMap[]> {
+    const labelSelector = `${WEBHOOKS_SELECTOR},${WEBHOOK_LABELS.folder}=${folderOf(owner)}`;
+    return (await this.kube.list(CONFIG_MAPS, { namespace: this.namespace, labelSelector })).items;
+  }
+
+  async #find(owner: string, id: string): Promise<WebhookMap> {
+    const isIt = ({ metadata }: WebhookMap) => metadata.labels![WEBHOOK_LABELS.id] === id;
+    const map = (await this.#of(owner)).find(isIt);
+    if (!map) throw new DomainError('notFound', `Webhook '${id}' was not found`);
+    return map;
+  }
+}

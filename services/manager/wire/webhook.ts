@@ -1,0 +1,129 @@
+import { z } from 'zod';
+import { DAY_MS, type LifecycleEvent } from '../../lib/lifecycle/event.ts';
+import {
+  HOUR_MS,
+  summed,
+  type Attempt,
+  type Tally,
+  type Webhook,
+} from '../../lib/lifecycle/webhook.ts';
+import { headersOf, payloadOf, wireType } from '../../lib/lifecycle/wire.ts';
+import { eventType, limit, listOf } from './events.ts';
+
+const iso = (ms: number): string => new Date(ms).toISOString();
+
+const Fields = z.strictObject({
+  name: z.string().min(1).max(255),
+  url: z
+    .url({ protocol: /^https?$/, error: 'must be an http or https URL', abort: true })
+    .max(2048)
+    .refine((url) => {
+      const { username, password } = new URL(url);
+      return !username && !password;
+    }, 'must have no user name or password'),
+  events: z
+    .array(eventType)
+    .min(1)
+    .transform((types) => [...new Set(types)]),
+  enabled: z.boolean(),
+  signatureSecret: z.string().min(1).max(1024),
+});
+
+export const NewWebhook = Fields.extend({ enabled: z.boolean().default(true) }).transform(
+  ({ signatureSecret, ...rest }) => ({ ...rest, secret: signatureSecret }),
+);
+
+export const WebhookChange = Fields.partial().transform(({ signatureSecret, ...rest }) => ({
+  ...rest,
+  ...(signatureSecret && { secret: signatureSecret }),
+}));
+
+export const presentWebhook = ({ id, teamId, name, createdAt, url, enabled, events }: Webhook) => ({
+  ...{ id, teamId, name, createdAt, url, enabled },
+  events: events.map(wireType),
+});
+
+const time = z.iso.datetime({ offset: true }).transform(Date.parse).optional();
+
+export const Period = z.object({ start: time, end: time });
+
+export const DeliveryQuery = Period.extend({
+  cursor: z.coerce.number('must be the nextCursor of an earlier page').int().optional(),
+  limit: limit.default(25),
+  orderAsc: z.stringbool().default(false),
+  deliveryStatus: listOf(z.enum(['success', 'failed'])),
+  eventType: listOf(eventType),
+});
+
+const statusOf = ({ error }: Attempt) => (error ? 'failed' : 'success');
+
+const aboutEvent = ({ id, type, sandbox }: LifecycleEvent) => ({
+  ...{ eventId: id, eventType: wireType(type) },
+  sandboxId: sandbox.sandboxId,
+});
+
+function presentAttempt({ id: webhookId, teamId }: Webhook, event: LifecycleEvent, made: Attempt) {
+  const { id, url, atMs, durationMs, response, error } = made;
+  return {
+    ...{ id, teamId, webhookId, ...aboutEvent(event) },
+    ...{ status: statusOf(made), timestamp: iso(atMs), durationMs },
+    requestUrl: url,
+    requestHeaders: JSON.stringify(headersOf(webhookId, id, '[redacted]')),
+    requestBody: payloadOf(event, teamId),
+    responseHttpStatusCode: response?.status ?? null,
+    responseHeaders: response?.headers ?? null,
+    responseBody: response?.body ?? null,
+    errorClass: error?.class ?? null,
+    errorMessage: error?.message ?? null,
+  };
+}
+
+/** A page of events, each with its attempts. The cursor is the last event's sequence. */
+export function presentDeliveries(
+  webhook: Webhook,
+  attempts: readonly Attempt[],
+  eventAt: (sequence: number) => LifecycleEvent | undefined,
+  query: z.output<typeof DeliveryQuery>,
+) {
+  const { start = 0, end = Infinity, cursor, deliveryStatus, eventType } = query;
+  const direction = query.orderAsc ? 1 : -1;
+  const matching = attempts
+    .filter(({ atMs }) => start <= atMs && atMs < end)
+    .filter((attempt) => deliveryStatus?.includes(statusOf(attempt)) ?? true)
+    .filter(({ sequence }) => !cursor || (sequence - cursor) * direction > 0);
+  const events = [...new Set(matching.map(({ sequence }) => sequence))]
+    .sort((a, b) => (a - b) * direction)
+    .flatMap((sequence) => eventAt(sequence) ?? [])
+    .filter(({ type }) => eventType?.includes(type) ?? true);
+  const page = events.slice(0, query.limit);
+  return {
+    data: page.map((event) => ({
+      ...aboutEvent(event),
+      attempts: matching
+        .filter(({ sequence }) => sequence === event.sequence)
+        .map((attempt) => presentAttempt(webhook, event, attempt)),
+    })),
+    nextCursor: events.length > page.length ? `${page.at(-1)!.sequence}` : null,
+  };
+}
+
+const NO_ATTEMPTS: Tally = { hourMs: 0, total: 0, failed: 0, sumMs: 0, minMs: 0, maxMs: 0 };
+
+const presentTally = ({ total, failed, sumMs, minMs, maxMs }: Tally) => ({
+  ...{ total, failed },
+  durationMs: { minimum: minMs, average: total && sumMs / total, maximum: maxMs },
+});
+
+/** Of each hour that the period touches. */
+export function presentStats(
+  tallies: readonly Tally[],
+  period: z.output<typeof Period>,
+  now: number,
+) {
+  const { start = now - DAY_MS, end = now } = period;
+  const hours = tallies.filter(({ hourMs }) => start < hourMs + HOUR_MS && hourMs < end);
+  return {
+    buckets: hours.map((tally) => ({ timestamp: iso(tally.hourMs), ...presentTally(tally) })),
+    ...presentTally(hours.length > 0 ? hours.reduce(summed) : NO_ATTEMPTS),
+  };
+}

@@ -1,0 +1,137 @@
+import { expect } from 'chai';
+import fc from 'fast-check';
+import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
+import {
+  bytesOf,
+  compaction,
+  fairShare,
+  livingIn,
+  withLines,
+} from '../../../services/controller/lifecycle/compact.ts';
+import { eventsOf, vanished } from '../../../services/controller/lifecycle/derive.ts';
+import { DAY_MS } from '../../../services/lib/lifecycle/event.ts';
+import { linesOf, withoutMerged } from '../../../services/lib/lifecycle/journal.ts';
+import { payloadOf } from '../../../services/lib/lifecycle/wire.ts';
+import { annotationFor, NO_WISHES } from '../../../services/lib/network/wishes.ts';
+import { aClaimed, merged, NOW, testKeyring } from '../../support/objects.ts';
+
+describe("a sandbox's events", () => {
+  const sandbox = merged(aClaimed(), {
+    spec: { shutdownTime: new Date(NOW + 1000).toISOString() },
+  });
+  const [created] = eventsOf(undefined, sandbox, false, NOW);
+  const after = (patch, isDeleted = false, now = NOW) =>
+    eventsOf(created.sandbox, merged(sandbox, patch), isDeleted, now);
+  const dataOf = (event) => JSON.parse(payloadOf(event, 'team')).event_data;
+
+  it('are none for a change that its owner cannot see, or a pause that has only begun', () => {
+    expect(after({ metadata: { labels: { more: 'yes' } } })).to.eql([]);
+    expect(after({ spec: { paused: true, shutdownTime: '2100-01-01T00:00:00Z' } })).to.eql([]);
+  });
+
+  it('end with the first cause, whatever deletes it later', () => {
+    const failed = { status: { phase: 'Failed', endReason: 'out_of_memory' } };
+    const recycled = { [ANNOTATION.cleanupEnabled]: 'true', [ANNOTATION.cleanup]: 'true' };
+    const reasons = [
+      after({}, true),
+      after({}, true, NOW + 1000),
+      after(failed, true, NOW + 1000),
+      after({ metadata: { annotations: recycled } }),
+      after({ metadata: { labels: { [LABEL.reservedFailed]: 'true' } } }),
+      [vanished(created.sandbox, NOW + 1000)],
+    ].map(([{ reason }]) => reason);
+    expect(reasons.join()).to.equal('request,timeout,out_of_memory,request,start_failed,timeout');
+    expect(eventsOf(undefined, merged(sandbox, failed), true, NOW)).to.eql([]);
+  });
+
+  it('have new network rules as E2B spells them', () => {
+    const wishes = { ...NO_WISHES, allowOut: ['192.0.2.0/24', 'a.test'], denyOut: ['0.0.0.0/0'] };
+    const [updated] = after({
+      metadata: { annotations: annotationFor(testKeyring, sandbox, wishes) },
+    });
+    expect(dataOf(updated)).to.eql({
+      sandbox_metadata: {},
+      network_egress: {
+        allowed_cidrs: ['192.0.2.0/24'],
+        allowed_domains: ['a.test'],
+        denied_cidrs: ['0.0.0.0/0'],
+      },
+    });
+  });
+
+  it('say so when they leave large metadata out', () => {
+    const large = aClaimed({ metadata: { text: 'x'.repeat(4096) } });
+    expect(dataOf(eventsOf(undefined, large, false, NOW)[0])).to.eql({
+      sandbox_metadata_omitted: true,
+    });
+  });
+});
+
+describe("the journal's compaction", () => {
+  const steps = fc.array(
+    fc.record({
+      folder: fc.constantFrom('noisy', 'noisy', 'noisy', 'quiet'),
+      slot: fc.nat(2),
+      kills: fc.boolean(),
+      opensSegment: fc.boolean(),
+      padding: fc.constantFrom(0, 20_000),
+    }),
+    { maxLength: 30, size: 'max' },
+  );
+
+  /** An event an hour, each kept for a day. */
+  function journalOf(given) {
+    const [segments, lives] = [[], {}];
+    for (const [index, { folder, slot, kills, opensSegment, padding }] of given.entries()) {
+      const sequence = (NOW + (index * DAY_MS) / 24) * 1000;
+      const sandbox = { uid: (lives[folder + slot] ??= `${index}`), sandboxId: 'id' };
+      if (kills) delete lives[folder + slot];
+      const event = { sequence, keepDays: 1, type: kills ? 'killed' : 'updated', sandbox };
+      const line = JSON.stringify({ ...event, message: ' '.repeat(padding) });
+      const head = (!opensSegment && segments.pop()) || { number: index, folders: {} };
+      segments.push({ ...withLines(head, [{ folder, line }]), upTo: sequence });
+    }
+    return segments;
+  }
+  const edited = (segments, { action, segment }) =>
+    segments.flatMap((each) =>
+      each.number !== segment.number ? each : action === 'write' ? segment : [],
+    );
+  const sequencesIn = (segments, folder) =>
+    withoutMerged(segments)
+      .flatMap(({ folders }) => linesOf(folders[folder]))
+      .map((line) => JSON.parse(line).sequence);
+
+  it('can stop at any edit, with no sandbox revived or forgotten and no event twice', () => {
+    const check = (given, maxBytes, hours) => {
+      let segments = journalOf(given);
+      const [before, now] = [segments, NOW + (hours * DAY_MS) / 24];
+      const living = livingIn(before);
+      for (const edit of compaction(before, maxBytes, now)) {
+        segments = edited(segments, edit);
+        expect(livingIn(segments)).to.eql(living);
+        const sequences = sequencesIn(segments, 'noisy');
+        expect(sequences).to.eql([...new Set(sequences)].sort());
+      }
+      expect(segments.at(-1)).to.equal(before.at(-1));
+      const pinned = [...living.values()].map(({ event }) => `${JSON.stringify(event)}\n`).join('');
+      const closed = segments.slice(0, -1).reduce((sum, each) => sum + bytesOf(each), 0);
+      expect(closed).to.be.at.most((hours >= 54 ? 0 : maxBytes) + pinned.length);
+      if (maxBytes === 1e6 && hours < 24) {
+        expect(sequencesIn(segments, 'noisy')).to.eql(sequencesIn(before, 'noisy'));
+      }
+    };
+    const limits = fc.constantFrom(0, 1000, 100_000, 1e6);
+    fc.assert(fc.property(steps, limits, fc.nat(70), check), { seed: 1, numRuns: 40 });
+  });
+
+  it("takes from the largest owner, and leaves a small one's oldest", () => {
+    const step = (folder) => ({ folder, slot: 0, kills: true, opensSegment: true, padding: 0 });
+    const before = journalOf(['quiet', ...Array(20).fill('noisy')].map(step));
+    const after = compaction(before, 1000, NOW).reduce(edited, before);
+    expect(sequencesIn(after, 'quiet')).to.have.length(1);
+    expect(sequencesIn(after, 'noisy')).to.eql(sequencesIn(before, 'noisy').slice(-7));
+    expect(after).to.have.length(2);
+    expect([fairShare([1, 50, 90], 81), fairShare([1, 2], 3)]).to.eql([40, Infinity]);
+  });
+});
