@@ -23,6 +23,8 @@ export const NAMES = {
   clusterAddresses: 'sandbar-addresses',
   /** A ConfigMap that the operator may make, with more CAs to check servers against. */
   egressTrust: 'sandbar-egress-trust',
+  /** The ClusterRole of those who may scrape the controller. */
+  metricsReader: 'sandbar-metrics-reader',
   store: 'sandbox-store',
   storeSecret: 'sandbar-store-keys',
   volumeServer: 'sandbox-volume-server',

@@ -2,7 +2,7 @@
 export const PORTS = {
   manager: { api: 8080, metrics: 9902 },
   gateway: { traffic: 7788, probes: 7789, metrics: 9902 },
-  controller: { webhook: 9443, probes: 8081 },
+  controller: { webhook: 9443, probes: 8081, metrics: 8443 },
   nodeAgent: { control: 7443, probes: 8081, metrics: 9902 },
   egress: { tunnel: 7444, probes: 8081, metrics: 9902 },
   sandbox: { redirect: 49981, probes: 49982, runtime: 49983, interpreter: 49999 },

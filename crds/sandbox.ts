@@ -31,7 +31,7 @@ const spec = z
   })
   .meta({ description: 'What the sandbox should be.', ...rules(ONE_TEMPLATE) });
 
-const endReason = z.enum([
+export const endReason = z.enum([
   'request',
   'exited',
   'out_of_memory',

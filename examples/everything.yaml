@@ -53,6 +53,10 @@ state:
 
 monitoring:
   serviceMonitors: true
+  alerts: true
+  dashboard: true
+  perObject: true
+  sandboxLabels: [app]
   labels: { release: prometheus }
   namespace: monitoring
 

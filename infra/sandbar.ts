@@ -11,11 +11,11 @@ import { Ingress } from './constructs/ingress.ts';
 import { Isolation } from './constructs/isolation.ts';
 import { IsolationConfigMaps } from './constructs/isolation-settings.ts';
 import { Manager } from './constructs/manager.ts';
+import { Monitoring } from './constructs/monitoring.ts';
 import { MutualTlsCertificates } from './constructs/mutual-tls.ts';
 import { Namespaces, NEVER_PRUNED } from './constructs/namespaces.ts';
 import { NetworkPolicies } from './constructs/network-policies.ts';
 import { NodeAgent } from './constructs/node-agent.ts';
-import { ServiceMonitors } from './constructs/service-monitors.ts';
 import { BundledStore } from './constructs/store.ts';
 import { StoreClaim } from './constructs/store-claim.ts';
 import { VolumeServerPolicy } from './constructs/volumes.ts';
@@ -51,7 +51,7 @@ function addSystem(chart: Chart, config: Config): Endpoint {
   const { webhook } = new Controller(chart, 'controller', config, api);
   const sandboxes = new Gateway(chart, 'gateway', config, api).endpoint;
   if (config.ingress.enabled) new Ingress(chart, 'ingress', config, { api, sandboxes });
-  if (config.monitoring.serviceMonitors) new ServiceMonitors(chart, 'monitors', config);
+  new Monitoring(chart, 'monitoring', config);
   return webhook;
 }
 

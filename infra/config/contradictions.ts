@@ -31,6 +31,10 @@ function* ofNetwork({ isolation, manager, monitoring, networkPolicies }: Config)
   }
   if (monitoring.namespace && !networkPolicies)
     yield ['monitoring.namespace', 'needs networkPolicies'];
+  if (monitoring.sandboxLabels && !monitoring.perObject)
+    yield ['monitoring.sandboxLabels', 'needs monitoring.perObject'];
+  if (monitoring.alerts && inSeconds(monitoring.interval) > 120)
+    yield ['monitoring.interval', 'must be at most 2m, since the alerts take rates over 5m'];
 }
 
 /** Each key is kept until its last token expires, and all of them are one Secret and one JWKS. */

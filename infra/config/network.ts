@@ -1,7 +1,16 @@
 import { z } from 'zod';
 import { PRIVATE_RANGES } from '../../crds/isolation.ts';
 import { labelSelector } from './kubernetes.ts';
-import { annotations, cidr, duration, labels, namespace, objectName, section } from './values.ts';
+import {
+  annotations,
+  cidr,
+  duration,
+  labels,
+  namespace,
+  objectName,
+  qualifiedName,
+  section,
+} from './values.ts';
 
 export const Ingress = section({
   className: objectName.describe('The IngressClass. A `preset` has one.'),
@@ -95,10 +104,21 @@ export const Monitoring = section({
   serviceMonitors: z
     .boolean()
     .default(false)
-    .describe('For each service with metrics. Needs the Prometheus Operator.'),
+    .describe('One for each service. Needs the Prometheus Operator.'),
+  alerts: z.boolean().default(false).describe('A PrometheusRule. Needs the Prometheus Operator.'),
+  dashboard: z.boolean().default(false).describe("A ConfigMap for Grafana's sidecar."),
+  perObject: z
+    .boolean()
+    .default(false)
+    .describe("OpenKruise's series for each Sandbox and SandboxClaim: about 8 for each."),
+  sandboxLabels: z
+    .array(qualifiedName)
+    .max(20)
+    .optional()
+    .describe('The label keys that `sandbox_labels` shows. Needs `perObject`.'),
   labels: labels
     .optional()
-    .describe('For the ServiceMonitors, so that your Prometheus selects them.'),
+    .describe('For the ServiceMonitors, the rules and the dashboard, so that yours selects them.'),
   interval: duration.default('30s').describe('Between scrapes.'),
   namespace: namespace
     .optional()

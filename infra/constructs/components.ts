@@ -24,6 +24,8 @@ export const APP_LABEL = 'app.kubernetes.io/name';
 /** Of its Deployment or DaemonSet, and of the objects around that. */
 export const nameOf = (component: Component): string => `sandbox-${COMPONENTS[component].service}`;
 
+export const metricsServiceOf = (component: Component): string => `${nameOf(component)}-metrics`;
+
 export const selectorOf = (component: Component) => ({ [APP_LABEL]: COMPONENTS[component].app });
 
 export function settingsOf<C extends Component>(config: Config, component: C) {

@@ -59,6 +59,8 @@ export class Controller extends Workload {
         WEBHOOK_RANGES: config.events.webhookRanges.join(),
         SANDBOX_WORKERS: controller.sandboxWorkers,
         SANDBOX_SET_WORKERS: controller.sandboxSetWorkers,
+        PER_OBJECT_METRICS: config.monitoring.perObject,
+        METRIC_LABELS: config.monitoring.sandboxLabels?.join(),
       },
       clusterRules: [
         ...POLICY_RIGHTS.clusterRules,
@@ -105,6 +107,9 @@ export class Controller extends Workload {
         may(['get'], 'pods'),
         may(['get'], 'sandboxtemplates'),
         may(['create'], 'podtemplates'),
+        // To check who asks for its metrics.
+        may(['create'], 'tokenreviews'),
+        may(['create'], 'subjectaccessreviews'),
         ...(ownsCertificate
           ? [
               may([...WATCH, 'patch'], 'validatingwebhookconfigurations', [NAMES.webhook]),
@@ -129,6 +134,7 @@ export class Controller extends Workload {
       ],
     });
     this.webhook = this.expose('webhook', PORTS.controller.webhook, { name: NAMES.webhookService });
+    this.exposeMetrics('controller');
 
     const runtimes = Object.entries({ [NAMES.agentRuntime]: {}, ...config.runtimes });
     new k8s.KubeConfigMap(this, 'injection', {

@@ -48,7 +48,7 @@ export class Egress extends Workload {
         may([...WATCH, 'get'], 'pods'),
         may(['patch'], 'securityprofiles/status'),
         may(['patch'], 'globalsecurityprofiles/status'),
-        { apiGroups: ['authentication.k8s.io'], resources: ['tokenreviews'], verbs: ['create'] },
+        may(['create'], 'tokenreviews'),
       ],
       rules: [
         ...POLICY_RIGHTS.rules,
@@ -61,7 +61,7 @@ export class Egress extends Workload {
       rulesIn: rulesForProfiles(config),
     });
     this.expose('tunnel', PORTS.egress.tunnel);
-    this.exposeMetrics(PORTS.egress.metrics);
+    this.exposeMetrics('egress');
     // The controller fills it.
     new k8s.KubeConfigMap(this, 'ca', { metadata: { name: NAMES.egressCa, namespace } });
   }

@@ -62,6 +62,6 @@ export class Gateway extends Workload {
       PORTS.gateway.traffic,
       backendService(config, 'gateway'),
     );
-    this.exposeMetrics(PORTS.gateway.metrics);
+    this.exposeMetrics('gateway');
   }
 }

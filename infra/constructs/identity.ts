@@ -29,6 +29,8 @@ const GROUPS: Readonly<Record<string, string>> = {
   endpointslices: 'discovery.k8s.io',
   networkpolicies: 'networking.k8s.io',
   servicecidrs: 'networking.k8s.io',
+  tokenreviews: 'authentication.k8s.io',
+  subjectaccessreviews: 'authorization.k8s.io',
   leases: 'coordination.k8s.io',
   mutatingwebhookconfigurations: 'admissionregistration.k8s.io',
   validatingwebhookconfigurations: 'admissionregistration.k8s.io',

@@ -97,6 +97,6 @@ export class Manager extends Workload {
       rulesIn: builds.rulesIn,
     });
     this.endpoint = this.expose('api', PORTS.manager.api, backendService(config, 'manager'));
-    this.exposeMetrics(PORTS.manager.metrics);
+    this.exposeMetrics('manager');
   }
 }

@@ -5,7 +5,7 @@ import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
 import type { Config } from '../config/index.ts';
 import { bytesOf } from '../config/state.ts';
-import { selectorOf } from './components.ts';
+import { metricsServiceOf, selectorOf } from './components.ts';
 import { Identity, may, WATCH } from './identity.ts';
 import { POLICY_RIGHTS } from './isolation-settings.ts';
 import { tlsAccess } from './mutual-tls.ts';
@@ -125,7 +125,7 @@ export class NodeAgent extends Construct {
     };
     const port = PORTS.nodeAgent.metrics;
     new k8s.KubeService(this, 'metrics', {
-      metadata: { ...metadataOf(config, 'nodeAgent'), name: `${NAMES.nodeAgent}-metrics` },
+      metadata: { ...metadataOf(config, 'nodeAgent'), name: metricsServiceOf('nodeAgent') },
       spec: {
         selector: selectorOf('nodeAgent'),
         ports: [{ name: 'metrics', port, targetPort: k8s.IntOrString.fromNumber(port) }],

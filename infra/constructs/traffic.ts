@@ -14,7 +14,11 @@ const metrics: Traffic = { purpose: '`/metrics`', from: 'monitoring' };
 
 /** Who calls each of our ports. A new port does not compile until it has a row here. */
 const TRAFFIC: { [C in Component]: Record<keyof (typeof PORTS)[C], Traffic> } = {
-  controller: { webhook: { purpose: 'The admission webhook, over TLS', from: 'anyone' }, probes },
+  controller: {
+    webhook: { purpose: 'The admission webhook, over TLS', from: 'anyone' },
+    probes,
+    metrics: { ...metrics, purpose: '`/metrics`, over TLS and with a token' },
+  },
   manager: { api: { purpose: 'The E2B API, and `/health`', from: 'anyone' }, metrics },
   gateway: {
     traffic: { purpose: 'Traffic into sandboxes', from: 'anyone' },

@@ -1,9 +1,10 @@
 import { k8s } from 'cdk8s-plus-29';
 import { Construct } from 'constructs';
+import { PORTS } from '../../crds/ports.ts';
 import type { ServiceSettings } from '../config/components.ts';
 import { ingressControllerOf, type Config } from '../config/index.ts';
 import type { WorkloadSettings } from '../config/workload.ts';
-import { nameOf, selectorOf, settingsOf, type Component } from './components.ts';
+import { metricsServiceOf, nameOf, selectorOf, settingsOf, type Component } from './components.ts';
 import { gceAnnotations, isBehindGce } from './gce.ts';
 import { Identity, type Rights } from './identity.ts';
 import { tlsAccess } from './mutual-tls.ts';
@@ -133,8 +134,8 @@ export class Workload extends Construct {
   }
 
   /** On a Service of their own, since the main one may be a public load balancer. */
-  protected exposeMetrics(port: number): void {
-    this.expose('metrics', port, { name: `${this.#metadata.name}-metrics` });
+  protected exposeMetrics(component: Component): void {
+    this.expose('metrics', PORTS[component].metrics, { name: metricsServiceOf(component) });
   }
 
   /** Makes a Service for one of the container's ports. */

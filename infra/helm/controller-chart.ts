@@ -25,5 +25,5 @@ export const CONTROLLER_CHART: readonly Rule[] = [
   drop('commitJob', 'The node agent does commits, with no Job'),
   drop('controller.workers', 'The other kinds have a fixed number of workers'),
   drop(['webhook.port', 'healthProbe.port'], FIXED_PORTS),
-  drop('metrics', 'The controller serves no metrics on this port'),
+  drop('metrics', 'Metrics are always at `/metrics` on port 8443, over TLS'),
 ];

@@ -8,6 +8,8 @@ import { startCheckpoints } from './checkpoint/start.ts';
 import { startClaims } from './claim/reconcile.ts';
 import { startCommits } from './commit/start.ts';
 import { Jobs } from './jobs.ts';
+import { measurePools } from './metrics/pools.ts';
+import { measureSandboxes } from './metrics/sandboxes.ts';
 import { startMounts } from './mounts/reconcile.ts';
 import { poolReconciler } from './pool/reconcile.ts';
 import { Queue } from './queue.ts';
@@ -32,6 +34,8 @@ export async function startControllers(
 ): Promise<void> {
   const world = { ...given, jobs: new Jobs(signal) };
   const { pools, templates, sandboxes, pods, policies, jobs } = world;
+  measureSandboxes(sandboxes, signal);
+  measurePools(world, signal);
   const poolQueue = new Queue('sandboxset', poolReconciler(world), workers.pools, signal);
   const sandboxQueue = new Queue(
     'sandbox',

@@ -5,12 +5,14 @@ import type { Kube } from '../lib/kube/client.ts';
 import { hasStatus, isOutage, isUnreachable } from '../lib/kube/errors.ts';
 import { LEASES, microTime, type Lease } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
+import { leading } from './metrics/queues.ts';
 
 const LEASE_SECONDS = 15;
 /** Shorter than the lease, so that a cut-off leader stops before the next one starts. */
 const RENEW_DEADLINE_MS = 10_000;
 const RENEW_MS = 2000;
 const POLL_MS = 1000;
+const LEASE_LABELS = { name: NAMES.leaderLease };
 
 /** One candidate in the election of the controller that acts. */
 export class Candidate {
@@ -27,6 +29,7 @@ export class Candidate {
    * losing the Lease, and hands it back when `stopping` fires.
    */
   async run(lead: (term: AbortSignal) => Promise<void>, stopping: AbortSignal): Promise<void> {
+    leading.from((gauge) => gauge.inc(LEASE_LABELS, 0), stopping);
     while (!stopping.aborted) {
       const askedAt = performance.now();
       if (await this.#hold()) await this.#serve(lead, askedAt, stopping);
@@ -45,6 +48,7 @@ export class Candidate {
     const lost = new AbortController();
     const term = AbortSignal.any([stopping, lost.signal]);
     setMaxListeners(0, term);
+    leading.from((gauge) => gauge.inc(LEASE_LABELS), term);
     await Promise.all([lead(term), this.#renew(electedAt, lost, term)]).catch((error: unknown) => {
       if (term.aborted) return;
       lost.abort(error);

@@ -2,7 +2,13 @@ import { hostname } from 'node:os';
 import { z } from 'zod';
 import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
-import { CONFIG_MAPS, createdAtMs, LEASES, SECRETS } from '../lib/kube/resources.ts';
+import {
+  CONFIG_MAPS,
+  createdAtMs,
+  LEASES,
+  SANDBOX_CLAIMS,
+  SECRETS,
+} from '../lib/kube/resources.ts';
 import { Store } from '../lib/kube/store.ts';
 import { watchPolicies } from '../lib/network/sources.ts';
 import { NodeAgents } from '../lib/node/agents.ts';
@@ -24,6 +30,8 @@ import { keepEgressCa } from './egress-ca.ts';
 import { Events } from './events.ts';
 import { Candidate } from './leader.ts';
 import { LifecycleSettings, startLifecycle } from './lifecycle/start.ts';
+import type { Subjects } from './metrics/objects.ts';
+import { serveGuardedMetrics } from './metrics/server.ts';
 import { refuseProfiles } from './network/profiles.ts';
 import { startNetwork } from './network/start.ts';
 import { tendRestores } from './restore/reconcile.ts';
@@ -54,6 +62,8 @@ const Settings = ClusterSettings.extend({
   PULL_SECRETS: z.string().optional(),
   SANDBOX_WORKERS: positive,
   SANDBOX_SET_WORKERS: positive,
+  PER_OBJECT_METRICS: z.stringbool(),
+  METRIC_LABELS: z.string().optional(),
 });
 
 await runService(Settings, async (env, stopping) => {
@@ -84,6 +94,11 @@ await runService(Settings, async (env, stopping) => {
     persistentContents: env.DEFAULT_PERSISTENT_CONTENTS?.split(',') ?? [],
   });
   await serveWebhook({ port: PORTS.controller.webhook }, certificates, routes);
+  let subjects: Subjects | undefined;
+  await serveGuardedMetrics(
+    { port: PORTS.controller.metrics },
+    { kube: await connectKube(env), certificates, subjects: () => subjects },
+  );
   await serveProbes(PORTS.controller.probes, () => true);
 
   async function lead(term: AbortSignal): Promise<void> {
@@ -129,6 +144,11 @@ await runService(Settings, async (env, stopping) => {
       { sandboxes: env.SANDBOX_WORKERS, pools: env.SANDBOX_SET_WORKERS },
       term,
     );
+    if (env.PER_OBJECT_METRICS) {
+      const claims = await new Store(kube, SANDBOX_CLAIMS).sync(term);
+      subjects = { ...world, claims, labelKeys: env.METRIC_LABELS?.split(',') ?? [] };
+      term.addEventListener('abort', () => (subjects = undefined));
+    }
     tendRestores({ kube, agents, pods: world.pods }, term);
     if (env.MAKE_WEBHOOK_CERTIFICATE) await keepCertificate(kube, certificates, namespace, term);
   }

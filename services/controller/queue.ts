@@ -33,6 +33,7 @@ export class Queue {
   ) {
     depth.from((gauge) => gauge.inc({ name }, this.#due.size), signal);
     activeWorkers.from((gauge) => gauge.inc({ controller: name }, this.#running.size), signal);
+    reconciles.inc({ controller: name, result: 'error' }, 0);
   }
 
   /** Of several requests for one key, the earliest wins. */

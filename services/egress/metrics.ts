@@ -10,6 +10,8 @@ export const connections = new Counter({
   help: "Sandboxes' connections, by whether they were passed, read, denied, refused or failed",
   labelNames: ['outcome'],
 });
+for (const outcome of ['passed', 'read', 'denied', 'refused', 'failed'])
+  connections.inc({ outcome }, 0);
 
 export const requests = new Counter({
   name: 'sandbar_egress_requests_total',

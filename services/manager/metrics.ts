@@ -5,6 +5,7 @@ import type { Order } from '../lib/sandbox/claim/order.ts';
 import { isRecyclable } from '../lib/sandbox/recycling.ts';
 import {
   CALL_BUCKETS,
+  countResult,
   measured,
   namespaceLabel,
   OPERATION_BUCKETS,
@@ -51,7 +52,7 @@ function operation(word: string, counterName: string, fixed: object = { source: 
   });
   return (namespace: string | undefined, result: Outcome, seconds: number): void => {
     const labels = { ...fixed, namespace: namespaceLabel(namespace) };
-    results.inc({ ...labels, result });
+    countResult(results, labels, result);
     if (result === 'success') durations.observe(labels, seconds);
   };
 }
@@ -83,6 +84,8 @@ export const quotaAcquires = new Counter({
   help: "Quotas' decisions. With fail_open, Redis was away and one replica decided alone",
   labelNames: ['result'],
 });
+
+for (const result of ['allowed', 'rejected', 'fail_open']) quotaAcquires.inc({ result }, 0);
 
 export const quotaBackendErrors = new Counter({
   name: 'sandbox_manager_quota_backend_errors_total',

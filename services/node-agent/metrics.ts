@@ -1,5 +1,5 @@
 import { Counter, exponentialBuckets, Histogram } from 'prom-client';
-import { measured, Reading } from '../lib/service/measure.ts';
+import { countResult, measured, Reading } from '../lib/service/measure.ts';
 
 const operations = new Counter({
   name: 'sandbar_agent_operations_total',
@@ -28,5 +28,5 @@ export const measureOperation = <T>(
   measured(work, (result, seconds) => {
     if (result === 'success') durations.observe({ operation }, seconds);
     const isCanceled = result === 'failure' && signal.aborted;
-    operations.inc({ operation, result: isCanceled ? 'canceled' : result });
+    countResult(operations, { operation }, isCanceled ? 'canceled' : result);
   });

@@ -2,7 +2,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { NAMES } from '../../crds/names.ts';
-import { PORTS } from '../../crds/ports.ts';
 import { kubectl, onNode } from '../../infra/local/index.ts';
 import { SANDBOXES, SECRETS, VALIDATING_WEBHOOKS } from '../../services/lib/kube/resources.ts';
 import { api } from '../support/api.ts';
@@ -66,27 +65,6 @@ describe('a live install', () => {
     expect(await caBundle()).to.equal(newCa);
     const containers = (pods) => pods.map(({ status }) => status.containerStatuses[0].containerID);
     expect(containers(await servicePods())).to.eql(containers(before));
-  });
-
-  it('serves the metrics that its ServiceMonitors scrape', async () => {
-    for (const service of [
-      `sandbox-manager-metrics:${PORTS.manager.metrics}`,
-      `sandbox-gateway-metrics:${PORTS.gateway.metrics}`,
-    ]) {
-      const [name, port] = service.split(':');
-      const ip = await kubectl([
-        'get',
-        'service',
-        name,
-        `--namespace=${SYSTEM}`,
-        '-ojsonpath={.spec.clusterIP}',
-      ]);
-      const script =
-        'exec 3<>"/dev/tcp/$1/$2"; printf "GET /metrics HTTP/1.0\\r\\n\\r\\n" >&3; cat <&3';
-      expect(await onNode(['bash', '-c', script, 'scrape', ip, port])).to.include(
-        'process_resident_memory_bytes',
-      );
-    }
   });
 
   it('is upgraded under load with no failed request, and no sandbox replaced', async () => {

@@ -6,6 +6,7 @@ import { discard } from '../../lib/sandbox/claim/discard.ts';
 import { poolsOf } from '../../lib/sandbox/templates.ts';
 import { traceOf } from '../../lib/tracing/annotation.ts';
 import { expire } from '../expire.ts';
+import { countCompletion, countExpiry } from '../metrics/claims.ts';
 import { Queue, type Result } from '../queue.ts';
 import { saveStatus } from '../save-status.ts';
 import type { ControllerWorld } from '../world.ts';
@@ -35,7 +36,8 @@ export async function startClaims(world: ControllerWorld, signal: AbortSignal): 
       underway.delete(key);
     }
     if (!claim) return {};
-    if (!isOpen) return expire(expiresAtMs(claim), () => store.delete(claim));
+    if (!isOpen)
+      return expire(expiresAtMs(claim), () => store.delete(claim).then(() => countExpiry(claim)));
     if (!underway.has(key)) {
       const wake = () => queue.add(key);
       underway.set(key, new Attempts(claim.metadata.uid!, claims, wake, signal, traceOf(claim)));
@@ -77,6 +79,7 @@ async function pursue(
   await saveStatus(store, claim, status);
   if (outcome) {
     const warning = outcome.reason !== 'AllReplicasClaimed';
+    countCompletion(claim, !warning, now);
     world.events.record(SANDBOX_CLAIMS, claim, { ...outcome, message: status.message!, warning });
   }
   return { requeueAfterMs: plan.againInMs };

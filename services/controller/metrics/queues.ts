@@ -26,3 +26,9 @@ export const reconcileTime = new Histogram({
   labelNames: ['controller'],
   buckets: CALL_BUCKETS,
 });
+
+export const leading = new Reading({
+  name: 'leader_election_master_status',
+  help: '1 on the replica that holds the Lease, and 0 on the others',
+  labelNames: ['name'],
+});

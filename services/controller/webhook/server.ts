@@ -27,7 +27,20 @@ const refusalOfDepth = ({ object, oldObject }: Review): Verdict | undefined =>
     ? invalid(`The object is nested more than ${MAX_NESTING} deep`)
     : undefined;
 
-/** Serves the webhook with whatever certificate the watched Secret holds, so a renewal needs no restart. */
+/** Uses whatever certificate the watched Secret holds, so a renewal needs no restart. */
+export function followCertificate(server: Server, secrets: Store<Secret>): void {
+  const use = (secret: Secret | undefined): void => {
+    if (!secret) return;
+    try {
+      server.setSecureContext({ cert: pemOf(secret, 'tls.crt'), key: pemOf(secret, 'tls.key') });
+    } catch (err) {
+      log.error({ err }, "Cannot use the webhook's certificate");
+    }
+  };
+  secrets.onChange(use);
+  use([...secrets.all()][0]);
+}
+
 export async function serveWebhook(
   listen: ListenOptions,
   secrets: Store<Secret>,
@@ -47,17 +60,7 @@ export async function serveWebhook(
     }
   });
   const server = limited(LISTENERS.webhook, (options) => createServer(options, app.callback()));
-
-  const use = (secret: Secret | undefined): void => {
-    if (!secret) return;
-    try {
-      server.setSecureContext({ cert: pemOf(secret, 'tls.crt'), key: pemOf(secret, 'tls.key') });
-    } catch (err) {
-      log.error({ err }, "Cannot use the webhook's certificate");
-    }
-  };
-  secrets.onChange(use);
-  use([...secrets.all()][0]);
+  followCertificate(server, secrets);
   await once(server.listen(listen), 'listening');
   return server;
 }

@@ -1,17 +1,10 @@
-import type { V1TokenReview } from '@kubernetes/client-node';
 import { LRUCache } from 'lru-cache';
 import { NAMES } from '../../../crds/names.ts';
 import type { Kube } from '../../lib/kube/client.ts';
-import { PODS, type KubeObject, type Resource } from '../../lib/kube/resources.ts';
+import { PODS, TOKEN_REVIEWS } from '../../lib/kube/resources.ts';
 import { RateLimit } from '../../lib/service/rate-limit.ts';
 import { Refusal } from '../refusal.ts';
 import type { Settings } from '../settings.ts';
-
-const TOKEN_REVIEWS: Resource<V1TokenReview & KubeObject> = {
-  apiVersion: 'authentication.k8s.io/v1',
-  kind: 'TokenReview',
-  plural: 'tokenreviews',
-};
 
 /** Knows a node agent, and its node, by the token that the kubelet gave its pod. */
 export class Agents {

@@ -21,11 +21,16 @@ export const watchRestarts = new Counter({
   labelNames: ['resource', 'reason'],
 });
 
-export const cachedObjects = new Reading({
+const cachedObjects = new Reading({
   name: 'sandbar_cached_objects',
   help: "Objects in the service's caches",
   labelNames: ['resource'],
 });
+
+export function measureCache(resource: string, size: () => number, until: AbortSignal): void {
+  cachedObjects.from((gauge) => gauge.inc({ resource }, size()), until);
+  for (const reason of ['failed', 'expired']) watchRestarts.inc({ resource, reason }, 0);
+}
 
 const PATH = /^\/(?:api|apis\/[^/]+)\/[^/]+(?:\/namespaces\/[^/]+)?\/(\w+)(?:\/[^/?]+(\/\w+)?)?/;
 

@@ -11,6 +11,7 @@ import type {
   V1Pod,
   V1PodTemplate,
   V1Secret,
+  V1TokenReview,
   V1ValidatingWebhookConfiguration,
 } from '@kubernetes/client-node';
 import { CHECKPOINT } from '../../../crds/checkpoint.ts';
@@ -68,6 +69,11 @@ export const GLOBAL_SECURITY_PROFILES = custom(GLOBAL_SECURITY_PROFILE);
 export const TRAFFIC_POLICIES = custom(TRAFFIC_POLICY);
 export const GLOBAL_TRAFFIC_POLICIES = custom(GLOBAL_TRAFFIC_POLICY);
 export const PODS: Resource<Pod> = { apiVersion: 'v1', kind: 'Pod', plural: 'pods' };
+export const TOKEN_REVIEWS: Resource<V1TokenReview & KubeObject> = {
+  apiVersion: 'authentication.k8s.io/v1',
+  kind: 'TokenReview',
+  plural: 'tokenreviews',
+};
 export const POD_TEMPLATES: Resource<V1PodTemplate & KubeObject> = {
   apiVersion: 'v1',
   kind: 'PodTemplate',

@@ -3,7 +3,7 @@ import { log } from '../service/log.ts';
 import { Cache } from './cache.ts';
 import type { Kube, Patch, Scope } from './client.ts';
 import { hasStatus, isUnreachable } from './errors.ts';
-import { cachedObjects, watchRestarts } from './metrics.ts';
+import { measureCache, watchRestarts } from './metrics.ts';
 import { keyOf, type Key, type KubeObject, type Resource } from './resources.ts';
 
 const RETRY_MS = 500;
@@ -22,8 +22,7 @@ export class Store<T extends KubeObject> extends Cache<T> {
   async sync(signal: AbortSignal): Promise<this> {
     while (!(await this.#attempt(() => this.#list(), signal))) signal.throwIfAborted();
     void this.#follow(signal);
-    const labels = { resource: this.resource.plural };
-    cachedObjects.from((gauge) => gauge.inc(labels, [...this.all()].length), signal);
+    measureCache(this.resource.plural, () => [...this.all()].length, signal);
     return this;
   }
 

@@ -1,4 +1,4 @@
-import { exponentialBuckets, Gauge, type GaugeConfiguration } from 'prom-client';
+import { exponentialBuckets, Gauge, type Counter, type GaugeConfiguration } from 'prom-client';
 
 /** OpenKruise's, from 20 ms to 41 s. */
 export const OPERATION_BUCKETS = exponentialBuckets(0.02, 2, 12);
@@ -17,6 +17,12 @@ export function namespaceLabel(namespace = ''): string {
 export const secondsSince = (startMs: number): number => (performance.now() - startMs) / 1000;
 
 export type Outcome = 'success' | 'failure';
+
+/** Also makes the series of failures, since `rate` does not see the step with which a series begins. */
+export function countResult(counter: Counter, labels: object, result: string): void {
+  counter.inc({ ...labels, result });
+  if (result === 'success') counter.inc({ ...labels, result: 'failure' }, 0);
+}
 
 /** Does the work, and tells `record` how it went. */
 export async function measured<T>(
@@ -47,6 +53,7 @@ export class Reading<Label extends string = never> {
   }
 
   from(source: (gauge: Gauge<Label>) => void, until?: AbortSignal): void {
+    if (until?.aborted) return;
     this.#sources.add(source);
     until?.addEventListener('abort', () => this.#sources.delete(source));
   }

@@ -1,20 +1,28 @@
 import { once } from 'node:events';
-import { createServer, type ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { pipeline } from 'node:stream/promises';
 import { collectDefaultMetrics, register } from 'prom-client';
 import { limited, LISTENERS } from './listeners.ts';
+import { log } from './log.ts';
 
 collectDefaultMetrics({ eventLoopMonitoringPrecision: 100 });
 
-async function writeMetrics(response: ServerResponse): Promise<void> {
-  const text = await register.metrics();
-  response.writeHead(200, { 'content-type': register.contentType }).end(text);
+/** Answers `/metrics` with the default registry's, and then `more`. */
+export function answerScrape(
+  { url }: IncomingMessage,
+  response: ServerResponse,
+  more?: AsyncIterable<string>,
+): void {
+  if (url !== '/metrics') return void response.writeHead(404).end();
+  response.setHeader('content-type', register.contentType);
+  pipeline(async function* () {
+    yield await register.metrics();
+    if (more) yield* more;
+  }, response).catch((err: unknown) => log.warn({ err }, 'A scrape failed'));
 }
 
 /** Serves `/metrics` on a port of its own. */
 export async function serveMetrics(port: number): Promise<void> {
-  const server = limited(LISTENERS.metrics, createServer).on('request', ({ url }, response) => {
-    if (url === '/metrics') writeMetrics(response).catch(() => response.destroy());
-    else response.writeHead(404).end();
-  });
+  const server = limited(LISTENERS.metrics, createServer).on('request', answerScrape);
   await once(server.listen(port), 'listening');
 }

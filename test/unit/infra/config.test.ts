@@ -100,6 +100,8 @@ describe('the config', () => {
     ],
     [{ workloads: { kubeBurst: 5 } }, 'controller.kubeBurst: needs kubeQps'],
     [{ networkPolicies: false, monitoring: { namespace: 'm' } }, 'monitoring.namespace: needs'],
+    [{ monitoring: { sandboxLabels: ['app'] } }, 'monitoring.sandboxLabels: needs'],
+    [{ monitoring: { alerts: true, interval: '3m' } }, 'monitoring.interval: must be at most'],
     [{ featureGates: 'Comit=true' }, 'featureGates: unknown key "Comit"; the nearest is "Commit"'],
     [{ featureGates: 'Commit' }, 'featureGates.Commit: must be true or false'],
     [{ featureGates: { Commit: false } }, 'featureGates.Commit: cannot be false. Commits are'],

@@ -8,7 +8,10 @@ import {
   Issuer,
 } from '@kubernetes-models/cert-manager/cert-manager.io/v1';
 import { Bundle } from '@kubernetes-models/cert-manager/trust.cert-manager.io/v1alpha1';
-import { ServiceMonitor } from '@kubernetes-models/prometheus-operator/monitoring.coreos.com/v1';
+import {
+  PrometheusRule,
+  ServiceMonitor,
+} from '@kubernetes-models/prometheus-operator/monitoring.coreos.com/v1';
 import { expect } from 'chai';
 import { readConfig } from '../../../infra/config/index.ts';
 import { manifestsOf } from '../../../infra/sandbar.ts';
@@ -49,7 +52,7 @@ describe('the synthesized install', () => {
     const broad = ({ all }) =>
       all('Role', 'ClusterRole')
         .flatMap(({ metadata, rules }) => rules.map((rule) => ({ ...metadata, ...rule })))
-        .filter(({ resources, resourceNames }) => resources.includes('secrets') && !resourceNames)
+        .filter(({ resources, resourceNames }) => resources?.includes('secrets') && !resourceNames)
         .map(({ name, verbs, namespace }) => `${name}: ${verbs} in ${namespace}`);
     expect(broad(minimal)).to.have.members([
       'sandbox-controller: create in sandbox-system',
@@ -176,7 +179,14 @@ describe('the synthesized install', () => {
   });
 
   it('has third-party objects that pass their own models', () => {
-    for (const Model of [Certificate, Issuer, ClusterIssuer, Bundle, ServiceMonitor]) {
+    for (const Model of [
+      Certificate,
+      Issuer,
+      ClusterIssuer,
+      Bundle,
+      ServiceMonitor,
+      PrometheusRule,
+    ]) {
       expect(everything.all(Model.kind), Model.kind).not.to.eql([]);
       for (const object of everything.all(Model.kind)) new Model(object).validate();
     }

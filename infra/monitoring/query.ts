@@ -1,0 +1,33 @@
+import { metricsServiceOf, type Component } from '../constructs/components.ts';
+
+/** Some of a metric's series, as PromQL. */
+export type Selector = string & { readonly isSelector: true };
+
+/** The Prometheus Operator names a job after the Service that it scrapes. */
+const servedBy =
+  (...components: Component[]) =>
+  (metric: string, ...matchers: string[]): Selector => {
+    const job = `job=~"${components.map(metricsServiceOf).join('|')}"`;
+    return `${metric}{${[job, ...matchers].join(', ')}}` as Selector;
+  };
+
+export const manager = servedBy('manager');
+export const gateway = servedBy('gateway');
+export const controller = servedBy('controller');
+export const nodeAgent = servedBy('nodeAgent');
+export const egress = servedBy('egress');
+export const everyService = servedBy('manager', 'gateway', 'controller', 'nodeAgent', 'egress');
+
+const grouped = (by: string[]): string => (by.length > 0 ? ` by (${by.join(', ')}) ` : '');
+
+export const sum = (series: Selector, ...by: string[]): string => `sum${grouped(by)}(${series})`;
+export const max = (series: Selector, ...by: string[]): string => `max${grouped(by)}(${series})`;
+
+/** Queries that look back as far as `window`. */
+export function over(window: string) {
+  const rate = (counter: Selector, ...by: string[]): string =>
+    `sum${grouped(by)}(rate(${counter}[${window}]))`;
+  const quantile = (fraction: number, buckets: Selector, ...by: string[]): string =>
+    `histogram_quantile(${fraction}, ${rate(buckets, 'le', ...by)})`;
+  return { rate, quantile };
+}
