@@ -1,9 +1,16 @@
 import { expect } from 'chai';
 import { conditionOf } from '../../services/lib/kube/conditions.ts';
-import { COMMITS, SECRETS } from '../../services/lib/kube/resources.ts';
-import { kube } from '../support/cluster.ts';
+import { COMMITS, PODS, SANDBOXES, SECRETS } from '../../services/lib/kube/resources.ts';
+import { edit, kube } from '../support/cluster.ts';
 import { readExample } from '../support/examples.ts';
-import { ready, templateOf, temporarySandboxes, when } from '../support/sandboxes.ts';
+import {
+  isGone,
+  podFor,
+  ready,
+  templateOf,
+  temporarySandboxes,
+  when,
+} from '../support/sandboxes.ts';
 import { baseImage } from './images.ts';
 import { temporaryRegistry } from './registry.ts';
 import { handleOf, sh } from './shell.ts';
@@ -33,17 +40,24 @@ describe('a Commit to a real registry', () => {
     return when(await kube.create(COMMITS, object), (status) => status.completionTime, COMMITS);
   }
 
-  it('pushes an image that runs with the changes', async () => {
+  it('pushes an image that runs with the changes, and wakes from hibernation though it is always pulled', async () => {
     await sh(handleOf(original), 'echo committed > /srv/note');
     const { status } = await commit('release');
     expect(status.phase, JSON.stringify(status)).to.equal('Succeeded');
 
     const template = templateOf(
-      { image: registry.pullName(`${namespace}/app@${status.digest}`) },
+      { image: registry.pullName(`${namespace}/app@${status.digest}`), imagePullPolicy: 'Always' },
       { nodeName: 'node-1', imagePullSecrets: [{ name: unlisted }] },
     );
-    const pushed = await ready(await newSandbox({ runtimes, template }));
-    expect(await sh(handleOf(pushed), 'cat /srv/note')).to.equal('committed');
+    const pauseStrategy = { type: 'Hibernate' };
+    const pushed = await ready(await newSandbox({ runtimes, template, pauseStrategy }));
+    expect((await podFor(pushed)).spec.containers[0].imagePullPolicy).to.equal('Always');
+    await sh(handleOf(pushed), 'echo and saved >> /srv/note');
+
+    await edit(SANDBOXES, pushed, { spec: { paused: true } });
+    await isGone(PODS, pushed);
+    const woken = await ready(await edit(SANDBOXES, pushed, { spec: { paused: false } }));
+    expect(await sh(handleOf(woken), 'cat /srv/note')).to.equal('committed\nand saved');
   });
 
   it('says so when it has no credentials, or may not read them', async () => {

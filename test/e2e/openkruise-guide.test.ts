@@ -2,13 +2,46 @@
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { kubectl, onNode, viaDomain } from '../../infra/local/index.ts';
-import { SANDBOX_SETS } from '../../services/lib/kube/resources.ts';
+import { NETWORK_POLICIES } from '../../services/controller/network/kinds.ts';
+import { podsIn } from '../../services/controller/network/peers.ts';
+import { keyOf, PODS, SANDBOX_SETS } from '../../services/lib/kube/resources.ts';
 import { createNamespace, kube, Pool } from '../support/cluster.ts';
 import { temporaryVolumes } from '../support/mounts.ts';
 import { together } from '../support/together.ts';
 import { until } from '../support/until.ts';
 import { newestPython } from './clients/python.ts';
 import { testImage } from './images.ts';
+import { SYSTEM } from './rollout.ts';
+
+const SANDBOX = { 'agents.kruise.io/created-by': 'sandbox' };
+const DNS = { 'k8s-app': 'kube-dns' };
+const CALLERS = {
+  'sandbox-controller': { 'app.kubernetes.io/name': 'agents-sandbox-controller' },
+  'sandbox-manager': { 'app.kubernetes.io/name': 'agents-sandbox-manager' },
+  'sandbox-gateway': { 'app.kubernetes.io/name': 'sandbox-gateway' },
+};
+
+/** Its Calico policy, with one range opened, for any CNI. Under an enforcer, every step runs behind it. */
+const POLICY = {
+  podSelector: { matchLabels: SANDBOX },
+  ingress: Object.values(CALLERS).map((matchLabels) => ({
+    from: [{ namespaceSelector: {}, podSelector: { matchLabels } }],
+  })),
+  egress: [
+    {
+      to: [podsIn('kube-system', DNS)],
+      ports: ['UDP', 'TCP'].map((protocol) => ({ protocol, port: 53 })),
+    },
+    { to: [{ ipBlock: { cidr: '10.0.10.0/24' } }] },
+    {
+      to: [
+        {
+          ipBlock: { cidr: '0.0.0.0/0', except: ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16'] },
+        },
+      ],
+    },
+  ],
+};
 
 describe("OpenKruise's user guide", () => {
   const newVolume = temporaryVolumes();
@@ -26,12 +59,26 @@ describe("OpenKruise's user guide", () => {
 
   before(async () => {
     namespace = await createNamespace();
+    await kube.create(NETWORK_POLICIES, { metadata: { namespace, name: 'guide' }, spec: POLICY });
     containers = [{ name: 'app', image: await testImage('busybox') }];
     const template = { metadata: { annotations: { foo: 'bar' } }, spec: { containers } };
     await apply('SandboxSet', 'demo', { replicas: 1, persistentContents: ['ip'], template });
     await prints('get sbs', /^NAME +REPLICAS +AVAILABLE .*UPDATEREVISION +AGE\ndemo +1 +1 /);
   });
   after(() => kubectl(['delete', 'namespace', namespace, '--wait=false']));
+
+  it('has the pods that its Calico policy selects: sandboxes, their three callers, and DNS', async () => {
+    async function selected(labels, namespace?) {
+      const labelSelector = Object.entries(labels)[0].join('=');
+      return (await kube.list(PODS, { namespace, labelSelector })).items.map(keyOf).join('\n');
+    }
+    expect(await selected(SANDBOX, namespace)).to.match(/\/demo-\w+$/);
+    expect(await selected(DNS, 'kube-system')).not.to.equal('');
+    for (const [name, labels] of Object.entries(CALLERS))
+      expect(await selected(labels)).to.match(
+        RegExp(`^(${SYSTEM}/${name}-\\S+\n?)+$`.replace('', '')),
+      );
+  });
 
   together({
     async 'claims one, and a batch that outlasts its claim'() {
