@@ -45,7 +45,7 @@ COPY --from=bundles /src/build/runtime.mjs /src/build/runtime/builder.mjs /src/b
   /opt/sandbar/runtime/
 COPY --from=bundles /src/build/controller.mjs /src/build/manager.mjs /src/build/gateway.mjs \
   /src/build/egress.mjs /src/build/node-agent.mjs /src/build/store-relay.mjs \
-  /src/build/volume-server.mjs /src/build/profile.mjs /opt/sandbar/
+  /src/build/volume-server.mjs /src/build/profile.mjs /src/build/otlp.mjs /opt/sandbar/
 USER 65532:65532
 ENTRYPOINT []
 

@@ -7,8 +7,22 @@ if (names.length === 0) {
   process.exit(2);
 }
 
+const entryPoints = Object.fromEntries(names.map((name) => [name, `services/${name}/main.ts`]));
+if (entryPoints.manager || entryPoints.controller)
+  entryPoints.otlp = 'services/lib/tracing/otlp.ts';
+
+/** OpenTelemetry's SDK stays in a file of its own, which is read only when tracing is on. */
+const sdkApart = {
+  name: 'sdk-apart',
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /\/otlp\.ts$/ }, ({ kind }) =>
+      kind === 'dynamic-import' ? { path: './otlp.mjs', external: true } : undefined,
+    ),
+};
+
 await build({
-  entryPoints: Object.fromEntries(names.map((name) => [name, `services/${name}/main.ts`])),
+  entryPoints,
+  plugins: [sdkApart],
   outdir: 'build',
   outExtension: { '.js': '.mjs' },
   bundle: true,

@@ -29,8 +29,13 @@ function misfitsOf(object: Live): string[] {
   return problems.map((problem) => `${describe(object)}: ${problem}`);
 }
 
-function namedSecrets({ keys, quota, tokens }: Config): string[] {
-  const named = [keys.adminKeySecret, keys.mysqlSecret, keys.masterKeySecret];
+function namedSecrets({ keys, quota, tokens, tracing }: Config): string[] {
+  const named = [
+    keys.adminKeySecret,
+    keys.mysqlSecret,
+    keys.masterKeySecret,
+    tracing?.headersSecret,
+  ];
   return [...named, quota.redis?.credentialsSecret, tokens.oidc?.clientSecret].flatMap(
     (name) => name ?? [],
   );

@@ -1,3 +1,4 @@
+// A bundle of its own, since it is a megabyte. So it must import no module of ours that has state.
 import { readFileSync } from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
@@ -14,10 +15,10 @@ import {
 } from '@opentelemetry/sdk-trace';
 import { within } from '../service/deadline.ts';
 import { messageOf } from '../service/errors.ts';
-import { log } from '../service/log.ts';
-import { outsideRequest } from '../service/request.ts';
 import type { StartSpan } from './span.ts';
 import type { TracingSettings } from './start.ts';
+
+export type Tell = (level: 'info' | 'warn', fields: object, message: string) => void;
 
 /** Room for a burst of a thousand creates. Beyond it spans are dropped, and no request waits. */
 const BATCHES = { maxQueueSize: 8192, scheduledDelayMillis: 1000 };
@@ -33,7 +34,7 @@ async function headersIn(folder: string | undefined): Promise<Record<string, str
 }
 
 /** Says when spans stop arriving, and when they arrive again. */
-function exporterFor(settings: TracingSettings): SpanExporter {
+function exporterFor(settings: TracingSettings, tell: Tell): SpanExporter {
   const { TRACING_ENDPOINT: endpoint, TRACING_CA_FILE: caFile } = settings;
   const otlp = new OTLPTraceExporter({
     url: endpoint!.replace(/\/*(v1\/traces\/*)?$/, '/v1/traces'),
@@ -43,33 +44,31 @@ function exporterFor(settings: TracingSettings): SpanExporter {
   let lastProblem: string | undefined;
   const note = (problem: string | undefined): void => {
     if (problem === lastProblem) return;
-    if (problem) log.warn({ endpoint, problem }, 'Cannot export spans');
-    else log.info({ endpoint }, 'Spans are exported again');
+    if (problem) tell('warn', { endpoint, problem }, 'Cannot export spans');
+    else tell('info', { endpoint }, 'Spans are exported again');
     lastProblem = problem;
   };
   return {
     export: (spans, done) =>
-      outsideRequest(() =>
-        otlp.export(spans, (result) => {
-          note(result.error && messageOf(result.error));
-          done(result);
-        }),
-      ),
+      otlp.export(spans, (result) => {
+        note(result.error && messageOf(result.error));
+        done(result);
+      }),
     shutdown: () => otlp.shutdown(),
   };
 }
 
 /** Sends spans as OTLP over HTTP. */
-export function exportSpans(service: string, settings: TracingSettings) {
+export function exportSpans(service: string, settings: TracingSettings, tell: Tell) {
   // The SDK warns of dropped spans. Its errors are those of the exporter, with the reply's body.
   const ignore = (): void => {};
-  const warn = (problem: string) => outsideRequest(() => log.warn({ problem }, 'Spans were lost'));
+  const warn = (problem: string) => tell('warn', { problem }, 'Spans were lost');
   diag.setLogger(
     { warn, error: ignore, info: ignore, debug: ignore, verbose: ignore },
     { logLevel: DiagLogLevel.WARN, suppressOverrideMessage: true },
   );
 
-  const batches = new BatchSpanProcessor({ exporter: exporterFor(settings), ...BATCHES });
+  const batches = new BatchSpanProcessor({ exporter: exporterFor(settings, tell), ...BATCHES });
   const root = new TraceIdRatioBasedSampler(settings.TRACING_SAMPLE_RATIO);
   const tracerOf = (attributes: Record<string, string>) =>
     new TracerProvider({

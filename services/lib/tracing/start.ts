@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { log } from '../service/log.ts';
+import { outsideRequest } from '../service/request.ts';
 import { recordSpansWith } from './span.ts';
 
 export const TracingSettings = z.object({
@@ -20,7 +22,9 @@ export interface Tracing {
 export async function startTracing(service: string, settings: TracingSettings): Promise<Tracing> {
   if (!settings.TRACING_ENDPOINT) return { stop: async () => {} };
   const { exportSpans } = await import('./otlp.ts');
-  const { startSpan, flush } = exportSpans(service, settings);
+  const { startSpan, flush } = exportSpans(service, settings, (level, fields, message) =>
+    outsideRequest(() => log[level](fields, message)),
+  );
   recordSpansWith(startSpan);
   return {
     stop() {
