@@ -1,9 +1,10 @@
-// node node-proxy.ts <undici|http-proxy> <port> <origin>: a peer that forwards and does no more.
+// node node-proxy.ts <undici|http-proxy> <port> <origin's address>: a peer that forwards and does no more.
 import { Agent, createServer, type RequestListener } from 'node:http';
 import httpProxy from 'http-proxy';
 import { Pool } from 'undici';
 
-const [kind, port, origin] = process.argv.slice(2) as [keyof typeof PROXIES, string, string];
+const [kind, port, address] = process.argv.slice(2) as [keyof typeof PROXIES, string, string];
+const origin = `http://${address}`;
 
 const PROXIES = {
   /** On `dispatch`, which is undici's fastest way: no stream, and no promise. */

@@ -1,17 +1,16 @@
 import { once } from 'node:events';
 import { createServer, get, type IncomingMessage, type ServerResponse } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Measure } from '../report.ts';
 import type { Run } from '../run.ts';
-import { HOST } from './child.ts';
-import { openGateway } from './rig.ts';
+import { withInstall, type Install } from '../scale/install.ts';
+import { APP_PORT, gatewayUrl, privateSandboxes } from './targets.ts';
 
 const STREAMS_A_SANDBOX = 100;
 const PARALLEL_OPENS = 100;
 const EVENT_BYTES = 1024;
-const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 60_000;
 
 /** It names its stream and its second, so that one that is lost, repeated or misdelivered shows. */
 const eventOf = (path: string, second: number): string =>
@@ -29,23 +28,30 @@ async function isWhole(reply: IncomingMessage, path: string, seconds: number): P
   return isRight && reply.complete && second === seconds && unread === '';
 }
 
-/** Server-sent events through one gateway: each round is a second, with one event on every stream. */
-export async function streams({ signal, rounds = 80, size = 5000 }: Run): Promise<Measure[]> {
+/** Stands in for each sandbox's server. It gives the replies that it has begun, by their path. */
+async function serveStreams(addresses: Iterable<string>, signal: AbortSignal) {
   const open = new Map<string, ServerResponse>();
-  const origin = createServer(({ url }, response) => {
-    response.writeHead(200, { 'content-type': 'text/event-stream' }).flushHeaders();
-    open.set(url!, response);
-  });
-  await once(origin.listen(0, HOST), 'listening');
-  signal.addEventListener('abort', () => origin.close().closeAllConnections());
-  const { port } = origin.address() as AddressInfo;
-  const gateway = await openGateway(Math.ceil(size / STREAMS_A_SANDBOX), port, signal);
-  const idleMb = gateway.rssMb();
+  for (const ip of addresses) {
+    const server = createServer(({ url }, response) => {
+      response.writeHead(200, { 'content-type': 'text/event-stream' }).flushHeaders();
+      open.set(url!, response);
+    });
+    await once(server.listen(APP_PORT, ip), 'listening');
+    signal.addEventListener('abort', () => server.close().closeAllConnections());
+  }
+  return open;
+}
+
+async function measure(sandbar: Install, { signal, rounds = 80, size = 5000 }: Run) {
+  const { gateway } = sandbar;
+  const targets = await privateSandboxes(sandbar, Math.ceil(size / STREAMS_A_SANDBOX), signal);
+  const open = await serveStreams(new Set(targets.map(({ ip }) => ip)), signal);
+  const idleMb = gateway.rssMb;
 
   const outcomes: Promise<boolean>[] = [];
   await pLimit(PARALLEL_OPENS).map(Array.from({ length: size }), async (_, index) => {
-    const [path, headers] = [`/${index}`, gateway.headers[index % gateway.headers.length]];
-    const request = get(gateway.url, { path, headers, agent: false, timeout: PATIENCE_MS });
+    const [path, { headers }] = [`/${index}`, targets[index % targets.length]!];
+    const request = get(gatewayUrl(sandbar), { path, headers, agent: false, timeout: PATIENCE_MS });
     request.on('timeout', () => request.destroy()).on('error', () => {});
     const [reply] = (await once(request, 'response').catch(() => [])) as [IncomingMessage?];
     if (reply) outcomes.push(isWhole(reply, path, rounds));
@@ -56,7 +62,7 @@ export async function streams({ signal, rounds = 80, size = 5000 }: Run): Promis
     const over = sleep(1000);
     for (const [path, response] of open) response.write(eventOf(path, second));
     await over;
-    rssMb.push(gateway.rssMb());
+    rssMb.push(gateway.rssMb);
   }
   for (const response of open.values()) response.end();
   const whole = (await Promise.all(outcomes)).filter(Boolean).length;
@@ -81,3 +87,7 @@ export async function streams({ signal, rounds = 80, size = 5000 }: Run): Promis
     },
   ];
 }
+
+/** Server-sent events through one gateway. Each round is a second, with one event on every stream. */
+export const streams = (run: Run): Promise<Measure[]> =>
+  withInstall((sandbar, signal) => measure(sandbar, { ...run, signal }));

@@ -54,14 +54,21 @@ export class Replica {
 
   /** The most that it has had resident since it started. */
   get peakMb(): number {
-    const status = this.#read('status');
-    return (Number(/^VmHWM:\s*(\d+)/m.exec(status)![1]) * 1024) / 1e6;
+    return this.#megabytes('VmHWM');
+  }
+
+  get rssMb(): number {
+    return this.#megabytes('VmRSS');
   }
 
   /** Since it started. The kernel counts in hundredths of a second. */
   get cpuMs(): number {
     const fields = this.#read('stat').split(' ');
     return (Number(fields[13]) + Number(fields[14])) * 10;
+  }
+
+  #megabytes(field: string): number {
+    return (parseInt(this.#read('status').split(`${field}:`)[1]!) * 1024) / 1e6;
   }
 
   #read(file: string): string {

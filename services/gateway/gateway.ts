@@ -54,7 +54,7 @@ export class Gateway {
     if (route.to === 'manager') return this.parts.manager(exchange);
 
     for (let turn = 1; ; turn++) {
-      const sandbox = await this.parts.directory.find(route, exchange.signal);
+      const sandbox = await this.parts.directory.find(route, exchange);
       const outcome = await (stateOf(sandbox, Date.now()) === 'running'
         ? this.#pass(exchange, route, sandbox)
         : this.#hold(exchange, route, sandbox));

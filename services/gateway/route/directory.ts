@@ -8,6 +8,7 @@ import { sameSecret } from '../../lib/secrets/compare.ts';
 import type { Keyring } from '../../lib/secrets/keyring.ts';
 import { log } from '../../lib/service/log.ts';
 import { Rereads } from '../../lib/service/rereads.ts';
+import type { Exchange } from '../http/exchange.ts';
 import { notFound, tooManySearches } from '../refusals.ts';
 import { runOf } from '../upstream/links.ts';
 import { isHealthCheck } from './admit.ts';
@@ -21,6 +22,9 @@ const REREAD_PATIENCE_MS = 2000;
 /** How far the watch may be behind a claim. */
 const WATCH_LAG_MS = 1000;
 const MAX_AWAITED_CLAIMS = 256;
+
+/** Its signal is made when it is first read, and few requests need it. */
+type Caller = Pick<Exchange, 'signal'>;
 
 const isRunning = (sandbox: Sandbox): boolean => stateOf(sandbox, Date.now()) === 'running';
 
@@ -42,9 +46,9 @@ export class Directory {
     }, REREAD_SPACING_MS);
   }
 
-  async find(route: SandboxRoute, signal: AbortSignal): Promise<Sandbox> {
+  async find(route: SandboxRoute, caller: Caller): Promise<Sandbox> {
     const { name } = route;
-    const known = await this.#lookUp(name, signal);
+    const known = await this.#lookUp(name, caller);
     if (!known) throw notFound(name.by === 'id' ? name.ids[0] : '');
 
     const hasEnded = known.metadata.deletionTimestamp || isFinished(known);
@@ -80,7 +84,7 @@ export class Directory {
     await firstChange(this.sandboxes, started, this.reread(keyOf(known)));
   }
 
-  async #lookUp(name: Name, signal: AbortSignal): Promise<Sandbox | undefined> {
+  async #lookUp(name: Name, caller: Caller): Promise<Sandbox | undefined> {
     switch (name.by) {
       case 'id':
         return name.ids.map((id) => findById(this.sandboxes, id, this.keyring)).find(Boolean);
@@ -93,7 +97,7 @@ export class Directory {
       }
       case 'signature': {
         if (!isWellFormed(name.url)) return undefined;
-        const holder = await this.#holders.bySignature(name.url, signal);
+        const holder = await this.#holders.bySignature(name.url, caller.signal);
         return holder ?? this.#awaitClaim((token) => isSignedWith(name.url, token));
       }
     }

@@ -32,8 +32,8 @@ const isGrpc = ({ method, headers }: Request): boolean =>
 
 /** Every connection to one run of one sandbox's container. None is ever used for another. */
 export class Link {
-  /** With the port of each. */
-  readonly #exchanges = new Map<Exchange, number>();
+  readonly #exchanges = new Set<Exchange>();
+  #openToRuntime = 0;
   readonly #http1 = new Http1Client(
     (port, signal) => this.#dial(port, signal),
     (port) => (port === PORTS.sandbox.runtime ? KEEP_RUNTIME_MS : KEEP_OTHERS_MS),
@@ -55,16 +55,16 @@ export class Link {
 
   /** How many of them share a limit with this port. The runtime's are apart, so a busy app cannot lock its owner out. */
   openBeside(port: number): number {
-    const toRuntime = [...this.#exchanges.values()].filter(
-      (each) => each === PORTS.sandbox.runtime,
-    ).length;
-    return port === PORTS.sandbox.runtime ? toRuntime : this.open - toRuntime;
+    return port === PORTS.sandbox.runtime ? this.#openToRuntime : this.open - this.#openToRuntime;
   }
 
   async forward(exchange: Exchange, request: Request, port: number): Promise<void> {
-    this.#exchanges.set(exchange, port);
+    const toRuntime = Number(port === PORTS.sandbox.runtime);
+    this.#exchanges.add(exchange);
+    this.#openToRuntime += toRuntime;
     try {
-      if (await this.#tryHttp2(exchange, request, port)) return;
+      if (this.#suitsHttp2(request, port) && (await this.#tryHttp2(exchange, request, port)))
+        return;
       await this.#http1.forward(exchange, request, port);
     } catch (error) {
       if (error instanceof Refusal || exchange.replied || exchange.signal.aborted) throw error;
@@ -79,20 +79,24 @@ export class Link {
       throw error instanceof DialError ? new PortClosed(this.id, port) : badReply(this.id, port);
     } finally {
       this.#exchanges.delete(exchange);
+      this.#openToRuntime -= toRuntime;
     }
   }
 
   /** Cuts every stream, and answers those who are still waiting. */
   close(): void {
-    for (const exchange of this.#exchanges.keys()) exchange.abort(notFound(this.id));
+    for (const exchange of this.#exchanges) exchange.abort(notFound(this.id));
     this.#http1.close();
     this.#sessions.close();
   }
 
-  async #tryHttp2(exchange: Exchange, request: Request, port: number): Promise<boolean> {
+  #suitsHttp2(request: Request, port: number): boolean {
     if (this.peer.http1Ports.includes(port)) return false;
     // gRPC needs HTTP/2 even when an Ingress controller has brought it here as HTTP/1.1.
-    if (!isGrpc(request) && (!request.scheme || this.#declined.has(port))) return false;
+    return isGrpc(request) || (!!request.scheme && !this.#declined.has(port));
+  }
+
+  async #tryHttp2(exchange: Exchange, request: Request, port: number): Promise<boolean> {
     const served = await this.#sessions.use(port, (session) => {
       this.#declined.delete(port);
       return forwardHttp2(session, exchange, request);

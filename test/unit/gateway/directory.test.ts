@@ -27,7 +27,7 @@ describe('looking up a running sandbox', () => {
   const finder = (reread: () => unknown) => {
     const directory = new Directory(cache, async () => reread(), keyring);
     return (name: Name, path = '/') =>
-      directory.find({ to: 'sandbox', name, port: 49983, path }, new AbortController().signal);
+      directory.find({ to: 'sandbox', name, port: 49983, path }, new AbortController());
   };
 
   it('asks nobody when the cache says it runs', async () => {
