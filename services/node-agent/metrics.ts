@@ -1,5 +1,6 @@
 import { Counter, exponentialBuckets, Histogram } from 'prom-client';
-import { countResult, measured, Reading } from '../lib/service/measure.ts';
+import { DomainError } from '../lib/service/errors.ts';
+import { countResult, Reading, secondsSince } from '../lib/service/measure.ts';
 
 const operations = new Counter({
   name: 'sandbar_agent_operations_total',
@@ -19,14 +20,22 @@ export const servedPods = new Reading({
   help: "Sandboxes' pods on this node",
 });
 
-/** A resume cuts a save short, and that is no failure. */
-export const measureOperation = <T>(
+/** A resume or a kill cuts a save short, and that is no failure. */
+const isOvertaken = (error: unknown): boolean =>
+  error instanceof DomainError && (error.code === 'conflict' || error.code === 'notFound');
+
+export async function measureOperation<T>(
   operation: string,
   work: () => Promise<T>,
   signal: AbortSignal,
-): Promise<T> =>
-  measured(work, (result, seconds) => {
-    if (result === 'success') durations.observe({ operation }, seconds);
-    const isCanceled = result === 'failure' && signal.aborted;
-    countResult(operations, { operation }, isCanceled ? 'canceled' : result);
+): Promise<T> {
+  const startMs = performance.now();
+  const value = await work().catch((error: unknown) => {
+    const isCanceled = signal.aborted || isOvertaken(error);
+    countResult(operations, { operation }, isCanceled ? 'canceled' : 'failure');
+    throw error;
   });
+  countResult(operations, { operation }, 'success');
+  durations.observe({ operation }, secondsSince(startMs));
+  return value;
+}

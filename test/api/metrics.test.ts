@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { NAMES } from '../../crds/names.ts';
 import { manifestsOf } from '../../infra/sandbar.ts';
+import { Readers } from '../../services/controller/metrics/readers.ts';
 import { serveGuardedMetrics } from '../../services/controller/metrics/server.ts';
 import { issue } from '../../services/controller/webhook/certificate.ts';
 import { Kube } from '../../services/lib/kube/client.ts';
@@ -83,6 +84,18 @@ describe('metrics', () => {
     const first = await reviews();
     expect(first).to.be.above(0);
     expect(await reviews()).to.equal(first);
+  });
+
+  it('have a limit on the tokens that wait for a review', async () => {
+    const readers = new Readers(kube);
+    await readers.judge(`Bearer ${reader}`);
+    const tokens = [...Array.from({ length: 25 }, (_, index) => `made-up-${index}`), reader];
+    const verdicts = await Promise.all(tokens.map((token) => readers.judge(`Bearer ${token}`)));
+    expect(verdicts.map(({ status }) => status)).to.eql([
+      ...Array(20).fill(401),
+      ...Array(5).fill(429),
+      200,
+    ]);
   });
 
   it('count warm, cold and failed claims, pauses and kills, and forget a deleted pool', async () => {

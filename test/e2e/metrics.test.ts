@@ -47,8 +47,8 @@ async function samplesFor({ spec: { selector, endpoints } }, token) {
     const types = text.match(/^# TYPE \w+/gm);
     expect(types).to.eql([...new Set(types)]);
     const target = { job: metadata.name, pod: pod.metadata.name };
-    for (const { name, labels } of [{ name: 'up' }, ...samplesIn(text)])
-      samples.push({ name, labels: { ...target, ...labels } });
+    for (const { name, labels, value } of [{ name: 'up', value: 1 }, ...samplesIn(text)])
+      samples.push({ name, value, labels: { ...target, ...labels } });
   }
   return samples;
 }
@@ -116,6 +116,17 @@ describe('the metrics of the running services', () => {
     const targets = JSON.parse(data['sandbar.json']).panels.flatMap((panel) => panel.targets ?? []);
     expect(targets).not.to.eql([]);
     expect(targets.flatMap((each) => unserved(samples, each.expr, each.legendFormat))).to.eql([]);
+  });
+
+  it('show one leader, and the work of the gateway and the node agent', () => {
+    const sum = (metric, label = 'job', wanted = /./) =>
+      samples
+        .filter(({ name, labels }) => name === metric && wanted.test(labels[label]))
+        .reduce((total, { value }) => total + value, 0);
+    expect(sum('leader_election_master_status')).to.equal(1);
+    expect(sum('sandbar_gateway_requests_total')).to.be.above(sum('sandbar_gateway_open_requests'));
+    expect(sum('sandbar_gateway_refusals_total', 'code', /502/)).to.be.above(0);
+    expect(sum('sandbar_agent_operations_total', 'operation', /thaw/)).to.be.above(0);
   });
 
   it('do not name the sandbox', () => {

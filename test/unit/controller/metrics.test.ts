@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { stepsEnded } from '../../../services/controller/metrics/steps.ts';
 import { resourceIn } from '../../../services/lib/kube/metrics.ts';
+import { namespaceLabel } from '../../../services/lib/service/measure.ts';
 
 const having = (...conditions) => ({
   status: {
@@ -47,5 +48,13 @@ describe('the label of a request to the API server', () => {
       '/version': 'other',
     };
     expect(Object.keys(paths).map(resourceIn)).to.eql(Object.values(paths));
+  });
+});
+
+describe('the label of a namespace', () => {
+  it('has a limited number of values, and the first keep theirs', () => {
+    const names = Array.from({ length: 300 }, (_, index) => `team-${index}`);
+    expect(new Set(names.map((name) => namespaceLabel(name))).size).to.be.at.most(201);
+    expect([namespaceLabel('team-0'), namespaceLabel('team-299')]).to.eql(['team-0', '_other']);
   });
 });
