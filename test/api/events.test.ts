@@ -1,4 +1,5 @@
 import { expect } from 'chai';
+import { bytesOf } from '../../services/controller/lifecycle/compact.ts';
 import { NODES, PODS } from '../../services/lib/kube/resources.ts';
 import { createNamespace, kube, podOf, sandboxById } from '../support/cluster.ts';
 import { until } from '../support/until.ts';
@@ -141,6 +142,28 @@ describe('lifecycle events', () => {
     expect(labels(await upTo('kill', gone))).to.equal('create,kill');
     expect(labels(await upTo('create', fresh))).to.equal('create');
     expect(labels(await read(`/${quiet}`))).to.equal('create');
+  });
+
+  it("are written in batches, and a busy key's push out only its own", async () => {
+    const quiet = await one.newKey('admin');
+    const { sandboxID } = (await one.create(pool, {}, quiet)).body;
+    await one.call('DELETE', `/sandboxes/${sandboxID}`, quiet);
+    await until(async () => (await read('', quiet)).length === 2);
+    controller.kill();
+    const id = await create({ metadata: { padding: 'x'.repeat(3800) } });
+    for (let count = 0; count < 40; count++) await post(id, 'timeout', { timeout: 100 + count });
+    await kill(id);
+
+    const { journal } = one.server.api;
+    let writes = 0;
+    journal.onChange(() => writes++);
+    await controller.start({ EVENTS_MAX_BYTES: 100_000 });
+    await upTo('kill', id);
+    const bytes = () => journal.segments.reduce((sum, each) => sum + bytesOf(each), 0);
+    await until(() => bytes() <= 100_000);
+    expect(labels(await read(`/${id}?limit=100`))).to.match(/^kill(,update){15,25}$/);
+    expect(labels(await read('', quiet))).to.equal('kill,create');
+    expect(writes).to.be.below(15);
   });
 
   it('are stored once when the reply to their write is lost', async () => {

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { hasExpired, type LifecycleEvent, type Standing } from '../../lib/lifecycle/event.ts';
 import { linesOf, withoutMerged, type Segment } from '../../lib/lifecycle/journal.ts';
 
@@ -17,20 +18,19 @@ export interface Filed {
 }
 
 /** Oldest first within each folder. */
-function* entriesIn(segments: readonly Segment[]): Generator<Filed & { line: string }> {
-  for (const { folders } of withoutMerged(segments)) {
-    for (const [folder, text] of Object.entries(folders)) {
-      for (const line of linesOf(text)) yield { folder, line, event: JSON.parse(line) };
-    }
-  }
-}
+const entriesIn = ({ folders }: Segment): (Filed & { line: string })[] =>
+  Object.entries(folders).flatMap(([folder, text]) =>
+    linesOf(text).map((line) => ({ folder, line, event: JSON.parse(line) })),
+  );
 
 /** The last event of each sandbox that has not ended, by `lifeOf`. */
 export function livingIn(segments: readonly Segment[]): Map<string, Filed> {
   const living = new Map<string, Filed>();
-  for (const { folder, event } of entriesIn(segments)) {
-    if (event.type === 'killed') living.delete(lifeOf(event.sandbox));
-    else living.set(lifeOf(event.sandbox), { folder, event });
+  for (const segment of withoutMerged(segments)) {
+    for (const { folder, event } of entriesIn(segment)) {
+      if (event.type === 'killed') living.delete(lifeOf(event.sandbox));
+      else living.set(lifeOf(event.sandbox), { folder, event });
+    }
   }
   return living;
 }
@@ -47,25 +47,46 @@ export function fairShare(sizes: readonly number[], total: number): number {
   return Infinity;
 }
 
-/** The last event of a living sandbox always stays, since its next one follows from it. */
-function toKeep(segments: readonly Segment[], maxBytes: number, now: number): Set<number> {
-  const kept = new Set([...livingIn(segments).values()].map(({ event }) => event.sequence));
-  const folders = new Map<string, { sequence: number; bytes: number }[]>();
-  for (const { folder, line, event } of entriesIn(segments)) {
-    if (kept.has(event.sequence)) continue;
-    if (!folders.has(folder)) folders.set(folder, []);
+interface Entry {
+  readonly folder: string;
+  readonly line: string;
+  readonly bytes: number;
+  readonly isExpired: boolean;
+  /** The last event of a living sandbox always stays, since its next one follows from it. */
+  isPinned: boolean;
+}
+
+/** Each segment's entries. It lets the admission webhook answer in between. */
+async function survey(segments: readonly Segment[], now: number): Promise<Entry[][]> {
+  const [surveyed, last] = [[] as Entry[][], new Map<string, Entry>()];
+  for (const segment of segments) {
+    await setImmediate();
+    const entries = entriesIn(segment).map(({ folder, line, event }) => {
+      const [bytes, life] = [Buffer.byteLength(line) + 1, lifeOf(event.sandbox)];
+      const entry = { folder, line, bytes, isExpired: hasExpired(event, now), isPinned: false };
+      if (event.type === 'killed') last.delete(life);
+      else last.set(life, entry);
+      return entry;
+    });
+    surveyed.push(entries);
+  }
+  for (const entry of last.values()) entry.isPinned = true;
+  return surveyed;
+}
+
+function toKeep(entries: readonly Entry[], maxBytes: number): Set<Entry> {
+  const kept = new Set(entries.filter(({ isPinned }) => isPinned));
+  const folders = new Map<string, Entry[]>();
+  for (const entry of entries.filter(({ isPinned }) => !isPinned)) {
     // What is older goes too, or a sandbox could lose its end and keep its start.
-    if (hasExpired(event, now)) folders.set(folder, []);
-    else
-      folders.get(folder)!.push({ sequence: event.sequence, bytes: Buffer.byteLength(line) + 1 });
+    if (entry.isExpired || !folders.has(entry.folder)) folders.set(entry.folder, []);
+    if (!entry.isExpired) folders.get(entry.folder)!.push(entry);
   }
   const sizes = [...folders.values()].map((all) => all.reduce((sum, { bytes }) => sum + bytes, 0));
   const share = fairShare(sizes, maxBytes);
-  for (const entries of folders.values()) {
+  for (const all of folders.values()) {
     let left = share;
-    for (const { sequence, bytes } of entries.reverse()) {
-      if ((left -= bytes) >= 0) kept.add(sequence);
-    }
+    for (const entry of all.reverse()) if ((left -= entry.bytes) >= 0) kept.add(entry);
   }
   return kept;
 }
@@ -73,27 +94,35 @@ function toKeep(segments: readonly Segment[], maxBytes: number, now: number): Se
 export type Edit = { readonly action: 'write' | 'remove'; readonly segment: Segment };
 
 /** Drops expired events and the oldest of the largest owners, and merges what is left. It may stop after any edit. */
-export function compaction(segments: readonly Segment[], maxBytes: number, now: number): Edit[] {
-  const [kept, whole] = [toKeep(segments, maxBytes, now), withoutMerged(segments)];
-  const groups: { merged: Segment; members: Segment[] }[] = [];
-  for (const segment of whole.slice(0, -1)) {
-    const group = groups.at(-1);
-    const left = [...entriesIn([segment])].filter(({ event }) => kept.has(event.sequence));
-    const joined = group && withLines({ ...group.merged, upTo: segment.upTo }, left);
-    if (joined && (left.length === 0 || bytesOf(joined) <= SEGMENT_BYTES)) {
-      group.merged = joined;
+export async function compaction(
+  segments: readonly Segment[],
+  maxBytes: number,
+  now: number,
+): Promise<Edit[]> {
+  const whole = withoutMerged(segments);
+  const surveyed = await survey(whole, now);
+  const kept = toKeep(surveyed.flat(), maxBytes);
+  const groups: { members: Segment[]; left: Entry[]; bytes: number }[] = [];
+  for (const [index, segment] of whole.slice(0, -1).entries()) {
+    const left = surveyed[index]!.filter((entry) => kept.has(entry));
+    const [bytes, group] = [left.reduce((sum, each) => sum + each.bytes, 0), groups.at(-1)];
+    if (group && (bytes === 0 || group.bytes + bytes <= SEGMENT_BYTES)) {
       group.members.push(segment);
+      group.left.push(...left);
+      group.bytes += bytes;
     } else {
-      groups.push({ merged: withLines({ ...segment, folders: {} }, left), members: [segment] });
+      groups.push({ members: [segment], left, bytes });
     }
   }
   const remove = (segment: Segment): Edit => ({ action: 'remove', segment });
   return [
     ...segments.filter((segment) => !whole.includes(segment)).map(remove),
-    ...groups.flatMap(({ merged, members: [first, ...rest] }): Edit[] => {
-      if (bytesOf(merged) === 0) return [first!, ...rest].map(remove);
-      const isSame = rest.length === 0 && bytesOf(merged) === bytesOf(first!);
-      return isSame ? [] : [{ action: 'write', segment: merged }, ...rest.map(remove)];
+    ...groups.flatMap(({ members, left, bytes }): Edit[] => {
+      const [first, ...rest] = members as [Segment, ...Segment[]];
+      if (bytes === 0) return members.map(remove);
+      if (rest.length === 0 && bytes === bytesOf(first)) return [];
+      const merged = withLines({ ...first, folders: {}, upTo: members.at(-1)!.upTo }, left);
+      return [{ action: 'write', segment: merged }, ...rest.map(remove)];
     }),
   ];
 }

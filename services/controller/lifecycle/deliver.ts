@@ -17,6 +17,7 @@ import {
 import type { Keyring } from '../../lib/secrets/keyring.ts';
 import { Queue, type Result } from '../queue.ts';
 import { Courier } from './courier.ts';
+import { attemptsTotal } from './metrics.ts';
 import { afterAttempts, dueIn, withNewEvents, without } from './progress.ts';
 
 /** For each webhook. */
@@ -63,6 +64,7 @@ async function deliverRound(world: DeliveryWorld, key: Key): Promise<Result> {
   }
   const isWanted = () => !signal.aborted && webhooks.get(key)?.data?.webhook === map!.data!.webhook;
   const attempts = await sendAll(new Courier(webhook, world.mayCall), events, isWanted);
+  for (const { error } of attempts) attemptsTotal.inc({ result: error?.class ?? 'success' });
   progress = afterAttempts(progress, attempts, Date.now());
 
   if (!signal.aborted && !isDeepStrictEqual(progress, stored)) {

@@ -14,7 +14,7 @@ import { templateOf } from '../../lib/sandbox/templates.ts';
 
 /** Each event repeats the metadata. */
 const MAX_METADATA_BYTES = 4096;
-const MAX_MESSAGE_CHARS = 1024;
+const MAX_TEXT_CHARS = 1024;
 
 /** An event before it is recorded. */
 export type Draft = Omit<LifecycleEvent, 'sequence' | 'id' | 'keepDays'>;
@@ -38,9 +38,12 @@ function created(sandbox: Sandbox): Draft {
   const [{ metadata }, main] = [claimOf(sandbox)!, sandbox.spec.template?.spec?.containers?.[0]];
   const size = (name: string, unit: number): number =>
     (main && Math.ceil((limitOf(main, name) || requestOf(main, name)) / unit)) || 0;
+  // A Sandbox's template has no schema, and one event that cannot be stored would hold up all.
+  const template =
+    JSON.stringify(templateOf(sandbox)).length <= MAX_TEXT_CHARS ? templateOf(sandbox) : '';
   const fits = Buffer.byteLength(JSON.stringify(metadata)) <= MAX_METADATA_BYTES;
   const standing: Standing = {
-    ...{ uid: sandbox.metadata.uid!, sandboxId: idOf(sandbox), template: templateOf(sandbox) },
+    ...{ uid: sandbox.metadata.uid!, sandboxId: idOf(sandbox), template },
     ...{ cpus: size('cpu', 1), memoryMb: size('memory', 2 ** 20) },
     ...{ startedAtMs: claimedAtMs(sandbox), ...deadlineOf(sandbox) },
     metadata: fits ? metadata : undefined,
@@ -57,7 +60,7 @@ function endOf(sandbox: Sandbox, isDeleted: boolean, now: number): End | undefin
   if (isFinished(sandbox)) {
     const [atMs, message] = [sinceMs(sandbox, 'Ready', now), status?.message];
     const reason = status?.endReason ?? 'exited';
-    return { atMs, reason, message: message?.slice(0, MAX_MESSAGE_CHARS) };
+    return { atMs, reason, message: message?.slice(0, MAX_TEXT_CHARS) };
   }
   if (isRecycling(sandbox)) return onRequest(now);
   if (!isDeleted && !metadata.deletionTimestamp) return undefined;

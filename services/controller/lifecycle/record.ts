@@ -3,7 +3,7 @@ import type { Checkpoint } from '../../../crds/checkpoint.ts';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Kube } from '../../lib/kube/client.ts';
-import { hasStatus } from '../../lib/kube/errors.ts';
+import { hasStatus, isUnreachable } from '../../lib/kube/errors.ts';
 import { SANDBOXES } from '../../lib/kube/resources.ts';
 import { folderOf, type Standing } from '../../lib/lifecycle/event.ts';
 import type { Journal } from '../../lib/lifecycle/journal.ts';
@@ -13,6 +13,7 @@ import type { World } from '../../lib/sandbox/world.ts';
 import { log } from '../../lib/service/log.ts';
 import { lifeOf, livingIn } from './compact.ts';
 import { checkpointed, eventsOf, vanished, type Draft } from './derive.ts';
+import { eventsTotal } from './metrics.ts';
 import { JournalWriter, type Retention } from './writer.ts';
 
 const RETRY_MS = 1000;
@@ -57,7 +58,10 @@ export class Recorder {
         await (this.#position ? this.#follow() : this.#compare());
       } catch (err) {
         if (this.signal.aborted) return;
-        log.warn({ err }, 'Cannot follow Sandboxes for lifecycle events');
+        log[isUnreachable(err) ? 'debug' : 'warn'](
+          { err },
+          'Cannot follow Sandboxes for lifecycle events',
+        );
         await sleep(RETRY_MS, null, { ref: false });
       }
     }
@@ -80,13 +84,20 @@ export class Recorder {
   /** The API server no longer has the changes, so they are told from how things stand. */
   async #compare(): Promise<void> {
     const scope = { labelSelector: `${LABEL.claimed}=true` };
-    const { items, resourceVersion } = await this.world.kube.list(SANDBOXES, scope);
-    const present = new Set(items.map(lifeOfSandbox));
-    for (const [life, { folder, standing }] of this.#living) {
-      if (!present.has(life)) this.#record(folder, [vanished(standing, Date.now())]);
+    const unseen = new Set(this.#living.keys());
+    let position = '';
+    for await (const { items, resourceVersion } of this.world.kube.pages(SANDBOXES, scope)) {
+      for (const sandbox of items) {
+        unseen.delete(lifeOfSandbox(sandbox));
+        this.#see(sandbox, false);
+      }
+      position = resourceVersion;
     }
-    for (const sandbox of items) this.#see(sandbox, false);
-    this.#position = resourceVersion;
+    for (const life of unseen) {
+      const { folder, standing } = this.#living.get(life)!;
+      this.#record(folder, [vanished(standing, Date.now())]);
+    }
+    this.#position = position;
     this.#record('', []);
   }
 
@@ -110,7 +121,8 @@ export class Recorder {
 
   /** With no events it only moves the position, which the API server would else soon have forgotten. */
   #record(folder: string, drafts: readonly Draft[]): void {
-    for (const { type, sandbox: standing } of drafts) {
+    for (const { type, reason = '', sandbox: standing } of drafts) {
+      eventsTotal.inc({ type, reason });
       if (type === 'killed') this.#living.delete(lifeOf(standing));
       else this.#living.set(lifeOf(standing), { folder, standing });
     }

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isUnreachable } from '../../lib/kube/errors.ts';
 import type { Journal, Segment } from '../../lib/lifecycle/journal.ts';
 import { log } from '../../lib/service/log.ts';
 import { bytesOf, compaction, SEGMENT_BYTES, withLines } from './compact.ts';
@@ -64,7 +65,8 @@ export class JournalWriter {
         }
         await this.#compact(Date.now());
       } catch (err) {
-        if (!this.signal.aborted) log.warn({ err }, 'Cannot store lifecycle events');
+        const level = this.signal.aborted || isUnreachable(err) ? 'debug' : 'warn';
+        log[level]({ err }, 'Cannot store lifecycle events');
         await sleep(RETRY_MS, null, { ref: false });
       }
     }
@@ -96,7 +98,7 @@ export class JournalWriter {
   async #compact(now: number): Promise<void> {
     const [{ atMs, bytesSince }, { maxBytes }] = [this.#compacted, this.retention];
     if (now < atMs + COMPACT_MS && bytesSince < maxBytes * SLACK) return;
-    for (const edit of compaction(this.journal.segments, maxBytes * (1 - SLACK), now)) {
+    for (const edit of await compaction(this.journal.segments, maxBytes * (1 - SLACK), now)) {
       this.signal.throwIfAborted();
       await this.journal[edit.action](edit.segment);
     }

@@ -16,6 +16,16 @@ export interface Scope {
   readonly name?: string;
 }
 
+interface List<T> {
+  readonly items: T[];
+  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+}
+
+interface Page<T> {
+  items: T[];
+  resourceVersion: string;
+}
+
 export interface WatchEvent<T> {
   readonly type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
   readonly object: T;
@@ -38,20 +48,22 @@ export class Kube {
     return this.#json<T>({ method: 'GET', path: objectPath(resource, key) }).catch(ignoring(404));
   }
 
-  async list<T extends KubeObject>(
-    resource: Resource<T>,
-    scope: Scope = {},
-  ): Promise<{ items: T[]; resourceVersion: string }> {
-    const items: T[] = [];
-    for (let next = ''; ;) {
+  async list<T extends KubeObject>(resource: Resource<T>, scope: Scope = {}): Promise<Page<T>> {
+    const all: Page<T> = { items: [], resourceVersion: '' };
+    for await (const { items, resourceVersion } of this.pages(resource, scope)) {
+      all.items.push(...items);
+      all.resourceVersion = resourceVersion;
+    }
+    return all;
+  }
+
+  /** A list, for a caller that need not hold all of it. Every page is of the same moment. */
+  async *pages<T extends KubeObject>(resource: Resource<T>, scope: Scope): AsyncGenerator<Page<T>> {
+    for (let next: string | undefined = ''; next !== undefined;) {
       const path = collectionPath(resource, scope, { limit: `${PAGE_SIZE}`, continue: next });
-      const page = await this.#json<{
-        items: T[];
-        metadata: { resourceVersion: string; continue?: string };
-      }>({ method: 'GET', path });
-      items.push(...page.items.map(slimmed));
-      if (!page.metadata.continue) return { items, resourceVersion: page.metadata.resourceVersion };
-      next = page.metadata.continue;
+      const { items, metadata }: List<T> = await this.#json({ method: 'GET', path });
+      yield { items: items.map(slimmed), resourceVersion: metadata.resourceVersion };
+      next = metadata.continue || undefined;
     }
   }
 

@@ -1,7 +1,7 @@
 import type { Kube } from '../kube/client.ts';
 import { CONFIG_MAPS } from '../kube/resources.ts';
 import { Store } from '../kube/store.ts';
-import { hasExpired, type LifecycleEvent } from './event.ts';
+import { hasExpired, type EventType, type LifecycleEvent } from './event.ts';
 
 /** The label's value is the format's version. */
 const FORMAT = 'sandbar.dev/events';
@@ -33,6 +33,7 @@ const segmentOf = ({ metadata, data = {} }: ConfigMap): Segment => ({
 
 export interface Search {
   readonly sandboxId?: string;
+  readonly types?: readonly EventType[];
   /** Only events with a greater sequence. */
   readonly after?: number;
   /** @default false */
@@ -66,18 +67,23 @@ export class Journal {
   }
 
   /** Parses no more than the caller takes. */
-  *find(folder: string, { sandboxId, after = 0, oldestFirst }: Search): Generator<LifecycleEvent> {
+  *find(folder: string, search: Search): Generator<LifecycleEvent> {
+    const [{ sandboxId, types, after = 0, oldestFirst }, now] = [search, Date.now()];
     const inOrder = <T>(items: T[]): T[] => (oldestFirst ? items : items.reverse());
-    const [wanted, now] = [sandboxId ? `"sandboxId":${JSON.stringify(sandboxId)}` : '', Date.now()];
-    const segments = withoutMerged(this.segments).filter(({ upTo }) => upTo > after);
-    for (const { folders } of inOrder(segments)) {
-      if (!folders[folder]?.includes(wanted)) continue;
-      for (const line of inOrder(linesOf(folders[folder]))) {
-        if (!line.includes(wanted)) continue;
+    const mayMatch = (text = ''): boolean =>
+      (!sandboxId || text.includes(`"sandboxId":${JSON.stringify(sandboxId)}`)) &&
+      (!types || types.some((type) => text.includes(`"type":"${type}"`)));
+    // That text may have been found in the metadata.
+    const matches = ({ sequence, type, sandbox }: LifecycleEvent): boolean =>
+      sequence > after &&
+      (!sandboxId || sandbox.sandboxId === sandboxId) &&
+      (!types || types.includes(type));
+
+    for (const { folders, upTo } of inOrder(withoutMerged(this.segments))) {
+      if (upTo <= after || !mayMatch(folders[folder])) continue;
+      for (const line of inOrder(linesOf(folders[folder]).filter((each) => mayMatch(each)))) {
         const event: LifecycleEvent = JSON.parse(line);
-        // The text may have been found in another sandbox's metadata.
-        if (sandboxId && event.sandbox.sandboxId !== sandboxId) continue;
-        if (event.sequence > after && !hasExpired(event, now)) yield event;
+        if (matches(event) && !hasExpired(event, now)) yield event;
       }
     }
   }

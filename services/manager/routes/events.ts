@@ -10,11 +10,11 @@ import { EventQuery } from '../wire/events.ts';
 export const eventRoutes = ({ journal }: Api) =>
   newRouter().get(['/events/sandboxes', '/events/sandboxes/:id'], (ctx) => {
     const { offset, limit, orderAsc, types } = EventQuery.parse(ctx.query);
-    const search = { sandboxId: ctx.params.id, oldestFirst: orderAsc };
+    const search = { sandboxId: ctx.params.id, types, oldestFirst: orderAsc };
     const page = [];
     let skipped = 0;
     for (const event of journal.find(folderOf(ctx.state.owner), search)) {
-      if ((types && !types.includes(event.type)) || skipped++ < offset) continue;
+      if (skipped++ < offset) continue;
       if (page.push(presentEvent(event, ctx.state.key.team.id)) === limit) break;
     }
     ctx.body = page;

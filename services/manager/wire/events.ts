@@ -10,7 +10,7 @@ export const eventType = z
 
 /** A query's list comes as a repeated parameter, or joined by commas. */
 export const listOf = <T extends z.ZodType>(item: T) =>
-  z.preprocess((given) => String(given).split(','), z.array(item)).optional();
+  z.preprocess((given) => String(given).split(','), z.array(item).max(20)).optional();
 
 export const limit = z.coerce.number().int().min(1).max(100);
 

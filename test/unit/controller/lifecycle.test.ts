@@ -102,12 +102,12 @@ describe("the journal's compaction", () => {
       .flatMap(({ folders }) => linesOf(folders[folder]))
       .map((line) => JSON.parse(line).sequence);
 
-  it('can stop at any edit, with no sandbox revived or forgotten and no event twice', () => {
-    const check = (given, maxBytes, hours) => {
+  it('can stop at any edit, with no sandbox revived or forgotten and no event twice', async () => {
+    const check = async (given, maxBytes, hours) => {
       let segments = journalOf(given);
       const [before, now] = [segments, NOW + (hours * DAY_MS) / 24];
       const living = livingIn(before);
-      for (const edit of compaction(before, maxBytes, now)) {
+      for (const edit of await compaction(before, maxBytes, now)) {
         segments = edited(segments, edit);
         expect(livingIn(segments)).to.eql(living);
         const sequences = sequencesIn(segments, 'noisy');
@@ -122,13 +122,13 @@ describe("the journal's compaction", () => {
       }
     };
     const limits = fc.constantFrom(0, 1000, 100_000, 1e6);
-    fc.assert(fc.property(steps, limits, fc.nat(70), check), { seed: 1, numRuns: 40 });
+    await fc.assert(fc.asyncProperty(steps, limits, fc.nat(70), check), { seed: 1, numRuns: 40 });
   });
 
-  it("takes from the largest owner, and leaves a small one's oldest", () => {
+  it("takes from the largest owner, and leaves a small one's oldest", async () => {
     const step = (folder) => ({ folder, slot: 0, kills: true, opensSegment: true, padding: 0 });
     const before = journalOf(['quiet', ...Array(20).fill('noisy')].map(step));
-    const after = compaction(before, 1000, NOW).reduce(edited, before);
+    const after = (await compaction(before, 1000, NOW)).reduce(edited, before);
     expect(sequencesIn(after, 'quiet')).to.have.length(1);
     expect(sequencesIn(after, 'noisy')).to.eql(sequencesIn(before, 'noisy').slice(-7));
     expect(after).to.have.length(2);
