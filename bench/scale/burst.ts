@@ -62,10 +62,6 @@ async function measure(sandbar: Install, size: number, signal: AbortSignal): Pro
   const watched = await patchRate(sandbar, await pool.members());
   await pool.rest();
 
-  await pool.holdRefill();
-  const held = await claimAll(size);
-  await pool.settled();
-  await pool.fill(size);
   const cpuBefore = cpuMsOf(sandbar);
   const refilled = await claimAll(size);
   await pool.settled();
@@ -74,6 +70,9 @@ async function measure(sandbar: Install, size: number, signal: AbortSignal): Pro
     name: `CPU per create and refill, ${name}`,
     value: (ms - cpuBefore[name]!) / size,
   }));
+
+  await pool.holdRefill();
+  const held = await claimAll(size);
 
   const beside = 'bare patches';
   return [
