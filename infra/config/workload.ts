@@ -17,7 +17,10 @@ export const SHARED = {
     .boolean()
     .optional()
     .describe('Lets `kubectl exec` take [profiles](tracing.md#profiles). Off when unset.'),
-  resources: whole(resources, 'Requests of 100m and 128Mi, and no limits, when unset.'),
+  resources: whole(
+    resources,
+    'When unset, no limits, and requests of 100m and 256Mi (192Mi for the gateway and egress), which hold about 2,000 sandboxes.',
+  ),
   labels: labels.optional().describe('For the Deployment or DaemonSet.'),
   annotations: annotations.optional().describe('For the Deployment or DaemonSet.'),
   podLabels: labels.optional().describe('For its pods.'),

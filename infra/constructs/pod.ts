@@ -20,7 +20,15 @@ export const volumeMountOf = ({ path, volume }: Mount): k8s.VolumeMount => ({
   readOnly: true,
 });
 
-const DEFAULT_RESOURCES = { requests: { cpu: '100m', memory: '128Mi' } };
+/** On a large node V8 would keep 192 MB for new objects, and let the rest grow fourfold between collections. */
+const SMALL_HEAP = ['--max-semi-space-size=8', '--heap-growing-percent=40'];
+
+const CACHES_PODS: Component[] = ['manager', 'controller', 'egress'];
+
+/** Enough for about 2,000 sandboxes. There are no limits, since the caches grow with the cluster. */
+const defaultResources = (component: Component) => ({
+  requests: { cpu: '100m', memory: ['gateway', 'egress'].includes(component) ? '192Mi' : '256Mi' },
+});
 
 export const quantities = (amounts?: Record<string, string>) =>
   amounts &&
@@ -57,7 +65,10 @@ export function containerOf(config: Config, component: Component, env: Env): k8s
   const settings = settingsOf(config, component);
   const { service } = COMPONENTS[component];
   const ports = PORTS[component];
-  const { requests, limits } = { limits: undefined, ...(settings.resources ?? DEFAULT_RESOURCES) };
+  const { requests, limits } = {
+    limits: undefined,
+    ...(settings.resources ?? defaultResources(component)),
+  };
   const probe = (path: string): k8s.HttpGetAction =>
     'probes' in ports
       ? { path, port: k8s.IntOrString.fromNumber(ports.probes) }
@@ -67,7 +78,11 @@ export function containerOf(config: Config, component: Component, env: Env): k8s
     name: service,
     image: referenceOf(config.image, settings.image),
     imagePullPolicy: settings.image?.pullPolicy ?? config.image.pullPolicy,
-    command: ['node', `/opt/sandbar/${service}.mjs`],
+    command: [
+      'node',
+      ...(CACHES_PODS.includes(component) ? SMALL_HEAP : []),
+      `/opt/sandbar/${service}.mjs`,
+    ],
     env: envVarsOf({ ...diagnosticsEnv(settings), ...env }),
     ports: Object.entries(ports).map(([name, containerPort]) => ({ name, containerPort })),
     startupProbe: { httpGet: probe('/readyz'), periodSeconds: 1, failureThreshold: 300 },

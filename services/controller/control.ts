@@ -3,6 +3,7 @@ import type { SandboxSet } from '../../crds/sandbox-set.ts';
 import { controllerOf, keyOf, SANDBOX_SETS, type KubeObject } from '../lib/kube/resources.ts';
 import { BY_TEMPLATE } from '../lib/sandbox/blueprint.ts';
 import { claimOf, isFromE2b } from '../lib/sandbox/record.ts';
+import { AFTER_CLAIM_MS, afterClaim } from './after-claim.ts';
 import { startAutoscalers } from './autoscaler/start.ts';
 import { startCheckpoints } from './checkpoint/start.ts';
 import { startClaims } from './claim/reconcile.ts';
@@ -19,9 +20,6 @@ import { startSleep } from './sleep/start.ts';
 import { keepIdentities } from './tokens/identity.ts';
 import { startUpdates } from './update/start.ts';
 import type { ControllerWorld } from './world.ts';
-
-/** Refill and bookkeeping wait this long after a claim, and leave the CPU to its first command. */
-const AFTER_CLAIM_MS = 100;
 
 /** A pass over a pool looks at every member and writes the status, so a large pool gathers its changes. */
 const gatherMs = (pool?: SandboxSet): number => Math.min((pool?.spec.replicas ?? 0) / 4, 1000);
@@ -62,10 +60,12 @@ export async function startControllers(
   });
   jobs.on('settled', (key) => sandboxQueue.add(key));
   pods.onChange((next, previous) => sandboxQueue.add(keyOf((next ?? previous)!)));
+  const wakeClaimed = afterClaim(sandboxQueue);
   sandboxes.onChange((next, previous) => {
-    const afterMs = next && previous && isFromE2b(next) && !claimOf(previous) ? AFTER_CLAIM_MS : 0;
-    sandboxQueue.add(keyOf((next ?? previous)!), afterMs);
-    for (const version of [next, previous]) wakePoolOf(version, afterMs);
+    const isClaim = next && previous && isFromE2b(next) && !claimOf(previous);
+    if (isClaim) wakeClaimed(next, previous);
+    else sandboxQueue.add(keyOf((next ?? previous)!));
+    for (const version of [next, previous]) wakePoolOf(version, isClaim ? AFTER_CLAIM_MS : 0);
   });
   let { agentless } = policies.isolation;
   policies.onChange(() => {

@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import { hasStatus, isUnreachable } from '../lib/kube/errors.ts';
 import type { Key } from '../lib/kube/resources.ts';
 import { log } from '../lib/service/log.ts';
@@ -24,6 +25,8 @@ export class Queue {
   readonly #running = new Set<Key>();
   readonly #timers = new Map<Key, { readonly at: number; readonly timer: NodeJS.Timeout }>();
   readonly #failures = new Map<Key, number>();
+  /** Emits a key when its run ends. */
+  readonly #ends = new EventEmitter();
 
   constructor(
     private readonly name: string,
@@ -44,6 +47,12 @@ export class Queue {
     clearTimeout(planned?.timer);
     const timer = setTimeout(() => this.#fallDue(key), Math.min(afterMs, LONGEST_WAIT_MS));
     this.#timers.set(key, { at, timer: timer.unref() });
+  }
+
+  /** Adds a key, and resolves when a run of it next ends. */
+  async turn(key: Key): Promise<void> {
+    this.add(key);
+    await once(this.#ends, key);
   }
 
   /** A few at a time, so that fresh changes, and the Lease, do not wait for thousands of keys. */
@@ -88,6 +97,7 @@ export class Queue {
     }
     reconcileTime.observe({ controller }, secondsSince(startMs));
     this.#running.delete(key);
+    this.#ends.emit(key);
     this.#fill();
   }
 }
