@@ -53,13 +53,16 @@ function containersOf({ image, workloads, state: { bundled } }: Config): k8s.Con
     resources: { requests: quantities(requests), limits: quantities(limits) },
     startupProbe: { httpGet, periodSeconds: 1, failureThreshold: 600 },
     readinessProbe: { httpGet, timeoutSeconds: 10 },
+    // The relay fails it at once when SeaweedFS needs a restart. A slow answer takes a minute to.
+    livenessProbe: { httpGet, periodSeconds: 2, timeoutSeconds: 20 },
   };
   const relay = {
     name: 'relay',
     image: referenceOf(image, workloads.image),
     imagePullPolicy: workloads.image?.pullPolicy ?? image.pullPolicy,
     command: ['node', '/opt/sandbar/store-relay.mjs'],
-    env: envVarsOf(diagnosticsEnv(workloads)),
+    env: envVarsOf({ VOLUME: SEAWEED_FLAGS.dir, ...diagnosticsEnv(workloads) }),
+    volumeMounts: [{ name: 'data', mountPath: SEAWEED_FLAGS.dir }],
     ports: [{ name: 's3', containerPort: PORTS.store.s3 }],
     resources: { requests: quantities({ cpu: '50m', memory: '64Mi' }) },
   };

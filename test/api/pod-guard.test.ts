@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { LABEL } from '../../crds/labels.ts';
-import { keyOf, PODS, SANDBOXES } from '../../services/lib/kube/resources.ts';
+import { keyOf, NODES, PODS, SANDBOXES } from '../../services/lib/kube/resources.ts';
 import { edit, kube, temporaryPools } from '../support/cluster.ts';
 import { evict } from '../support/evict.ts';
 import { reaches, ready, templateOf } from '../support/sandboxes.ts';
@@ -79,6 +79,16 @@ describe('the pod guard', () => {
     await ready(await edit(SANDBOXES, sandbox, { spec: { paused: false } }));
     expect((await rejection(evict(sandbox))).status).to.equal(404);
     expect((await kube.get(SANDBOXES, keyOf(sandbox))).spec.paused).to.equal(false);
+  });
+
+  it('lets go of a pod once its Node has been deleted', async () => {
+    const node = await kube.create(NODES, { metadata: { name: namespace } });
+    const template = { spec: { ...spec, nodeName: namespace } };
+    await kube.create(SANDBOXES, { metadata: { namespace, name: 'lost' }, spec: { template } });
+    const lost = await until(() => kube.get(PODS, `${namespace}/lost`));
+    expect((await rejection(remove(lost))).status).to.equal(403);
+    await kube.delete(NODES, node, { evenIfChanged: true });
+    await remove(lost);
   });
 
   it('blocks nothing while it is down', async () => {

@@ -98,19 +98,22 @@ const breakWatches: Fault = async (scene) => {
   await withRules(rules.join('\n'), () => hold(scene));
 };
 
-/** With no room for a byte in any file, each of the store's writes fails as on a full disk. */
+/** With no room for a byte in any file, each write in the store's pod fails as on a full disk. */
 const fillStore: Fault = async (scene) => {
-  const { id } = (await containers([APPS.store])).find(({ name }) => name.endsWith('/seaweedfs'))!;
-  const pid = Number(
-    new RegExp(`^${id} +(\\d+)`, 'm').exec(await sh('ctr -n k8s.io tasks ls'))![1],
-  );
-  // As its own user, since root may lack the capability to set another's limits.
-  const owner = `$(stat -c '--reuid=%u --regid=%g' /proc/${pid}) --clear-groups`;
-  const limit = (bytes: string) =>
-    `[ ! -e /proc/${pid} ] || setpriv ${owner} prlimit --pid=${pid} --fsize=${bytes}:`;
+  const [parts, tasks] = [await containers([APPS.store]), await sh('ctr -n k8s.io tasks ls')];
+  const pids = parts.map(({ id }) => new RegExp(`^${id} +(\\d+)`, 'm').exec(tasks)![1]);
+  // As their own user, since root may lack the capability to set another's limits.
+  const owner = "$(stat -c '--reuid=%u --regid=%g' /proc/$pid) --clear-groups";
+  const limit = (bytes: string) => `for pid in ${pids.join(' ')}; do
+    [ ! -e /proc/$pid ] || setpriv ${owner} prlimit --pid=$pid --fsize=${bytes}:
+  done`;
   await between(limit('0'), limit('unlimited'), async () => {
     await Promise.all([scene.witness.fullStore(scene), hold(scene)]);
   });
+  // Its relay has it restarted once there is room.
+  const { name, id } = parts.find((each) => each.name.endsWith('/seaweedfs'))!;
+  scene.ledger.kills.push(name);
+  await recovered(scene.signal, [id!]);
 };
 
 const CUT = [

@@ -56,7 +56,7 @@ export class Ledger {
   readonly snapshots: Snapshot[] = [];
   readonly calls: Call[] = [];
   readonly probes: Probe[] = [];
-  /** The containers that the run killed, as `<pod>/<container>`, once for each time. */
+  /** The containers that a fault was meant to restart, as `<pod>/<container>`, once for each time. */
   readonly kills: string[] = [];
 }
 

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Sandbox } from 'e2b';
 import { say, step } from '../../infra/local/host/progress.ts';
 import { CHECKPOINTS, SANDBOX_SETS, SANDBOXES } from '../../services/lib/kube/resources.ts';
+import { messageOf } from '../../services/lib/service/errors.ts';
 import { kube } from '../support/cluster.ts';
 import { CHECKS } from './checks.ts';
 import { FAULTS, type Scene } from './faults.ts';
@@ -36,22 +37,29 @@ export interface Report {
 
 /** Runs on the cluster that the tests are connected to, and leaves it mended, also after a signal. */
 export async function runChaos(chaos: Chaos): Promise<Report> {
-  const [site, stop] = [new Site(), new AbortController()];
+  const [site, ledger, stop] = [new Site(), new Ledger(), new AbortController()];
   const interrupt = (name: string) => stop.abort(new Error(`Stopped by ${name}`));
   for (const name of SIGNALS) process.on(name, interrupt);
   try {
-    return await runOn(site, chaos, stop.signal);
+    return { ledger, findings: await runOn(site, ledger, chaos, stop.signal) };
+  } catch (error) {
+    const cause = messageOf(stop.signal.reason ?? error);
+    return { ledger, findings: { 'the run reached its end': [cause] } };
   } finally {
     await site.remove();
     for (const name of SIGNALS) process.off(name, interrupt);
   }
 }
 
-async function runOn(site: Site, chaos: Chaos, signal: AbortSignal): Promise<Report> {
+async function runOn(
+  site: Site,
+  ledger: Ledger,
+  chaos: Chaos,
+  signal: AbortSignal,
+): Promise<Report['findings']> {
   const phase = <T>(doing: string, work: () => Promise<T>) =>
     step(doing, async () => (signal.throwIfAborted(), work()));
   const needsNode = chaos.faults.some((fault) => fault === 'node-cut' || fault === 'node-loss');
-  const ledger = new Ledger();
 
   await phase('Making a team and its pools', () => site.build(needsNode));
   await recovered(signal);
@@ -79,8 +87,11 @@ async function runOn(site: Site, chaos: Chaos, signal: AbortSignal): Promise<Rep
 
   const observed = { ...seen, restarts: await restarts() };
   const checked = Object.entries(CHECKS).map(([name, check]) => [name, check(ledger, observed)]);
-  const findings = { 'nothing is stuck': unsettled, 'nothing is leaked': left };
-  return { ledger, findings: { ...Object.fromEntries(checked), ...findings } };
+  return {
+    ...Object.fromEntries(checked),
+    'nothing is stuck': unsettled,
+    'nothing is leaked': left,
+  };
 }
 
 async function underLoad(

@@ -1,4 +1,6 @@
 import { join } from 'node:path';
+import { together } from '../../infra/local/host/progress.ts';
+import { eventually } from '../../infra/local/host/wait.ts';
 import {
   addNode,
   buildImage,
@@ -28,6 +30,7 @@ export interface Key {
 
 /** So high that it refuses nothing, though every create and resume takes a hold. */
 const ROOMY = 1000;
+const RETURN_MS = 60_000;
 
 const quota = (scope: string, limit: number) => ({
   limits: [{ dimension: 'sandbox.count', scope, limit }],
@@ -85,12 +88,14 @@ export class Site {
 
   /** Takes away as much as was built. */
   async remove(): Promise<void> {
-    try {
-      if (this.namespace) await kubectl(['delete', 'namespace', this.namespace, '--wait=false']);
-    } finally {
-      await this.loseNode();
-    }
-    for (const { id } of this.keys) await asAdmin('DELETE', `/api-keys/${id}`);
+    await together([
+      this.namespace && kubectl(['delete', 'namespace', this.namespace, '--wait=false']),
+      this.loseNode(),
+      // After a signal, the managers may be on their way back.
+      ...this.keys.map(({ id }) =>
+        eventually(RETURN_MS, () => asAdmin('DELETE', `/api-keys/${id}`)),
+      ),
+    ]);
   }
 }
 

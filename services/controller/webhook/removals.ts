@@ -64,11 +64,16 @@ async function judge(kube: Kube, controller: string, review: Review<Pod>): Promi
   if (!pod) return {};
   const verb = kind.kind === 'Eviction' ? 'evict' : 'delete';
   const verdict = guardPod({ verb, username: userInfo.username, pod, sandbox }, controller);
+  if (verdict.refusal && (await hasLostItsNode(kube, pod))) return {};
   if (verdict.refusal?.code !== 429 || cannotHibernate(sandbox)) return verdict;
   if (await hasMovedOn(kube, sandbox, pod)) return GONE;
   if (!isDryRun(review)) await hibernate(kube, sandbox, pod);
   return verdict;
 }
+
+/** Nothing is left to guard, and a paused sandbox cannot resume elsewhere until the pod is gone. */
+const hasLostItsNode = async (kube: Kube, { spec }: Pod): Promise<boolean> =>
+  !!spec?.nodeName && !(await kube.get(NODES, `/${spec.nodeName}`));
 
 /** A volume must not be taken from under a sandbox. The controller removes the helper in its turn. */
 async function judgeHelper(kube: Kube, key: Key): Promise<Verdict> {

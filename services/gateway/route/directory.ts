@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Cache } from '../../lib/kube/cache.ts';
+import { isUnreachable } from '../../lib/kube/errors.ts';
 import { keyOf, type Key } from '../../lib/kube/resources.ts';
 import { findById, idOf } from '../../lib/sandbox/id.ts';
 import { isFinished, stateOf } from '../../lib/sandbox/state.ts';
@@ -42,7 +43,9 @@ export class Directory {
   ) {
     this.#holders = new Holders(sandboxes, keyring);
     this.#rereads = new Rereads(async (key) => {
-      await reread(key).catch((err: unknown) => log.warn({ err, key }, 'Cannot reread'));
+      await reread(key).catch((err: unknown) => {
+        if (!isUnreachable(err)) log.warn({ err, key }, 'Cannot reread');
+      });
     }, REREAD_SPACING_MS);
   }
 
