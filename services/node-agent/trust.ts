@@ -15,7 +15,13 @@ const CERTIFICATE = /-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIF
 
 /** Only the certificates in some text, so that a key that was pasted beside one reaches no sandbox. */
 export const certificatesIn = (text: string): string[] =>
-  (text.match(CERTIFICATE) ?? []).map((pem) => pem.split(/\s*[\r\n]\s*/).join('\n'));
+  (text.match(CERTIFICATE) ?? []).map((pem) =>
+    pem
+      .split(/[\r\n]/)
+      .map((line) => line.trim())
+      .filter(Boolean)
+      .join('\n'),
+  );
 
 /** The CAs that sandboxes trust, as files that all their volumes share. They outlast a restart. */
 export class Trust {

@@ -175,7 +175,7 @@ describe('the REST API', () => {
     [
       'deep nesting',
       400,
-      'does not support x',
+      'nested more than 64 deep',
       '/sandboxes',
       { body: `{"templateID":"a","x":${'['.repeat(9e4)}${']'.repeat(9e4)}}` },
     ],

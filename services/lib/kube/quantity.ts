@@ -7,5 +7,6 @@ const SCALE: Readonly<Record<string, number>> = {
 export function parseQuantity(quantity: string | number): number {
   const [, number, suffix = ''] =
     /^([+-]?[\d.]+(?:[eE][+-]?\d+)?)([a-zA-Z]{0,2})$/.exec(`${quantity}`) ?? [];
-  return Number(number) * (SCALE[suffix] ?? NaN);
+  const amount = Number(number) * (SCALE[suffix] ?? NaN);
+  return Number.isFinite(amount) ? amount : NaN;
 }

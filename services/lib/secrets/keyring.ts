@@ -56,6 +56,7 @@ export class MasterKey {
 
   open(sealed: string, context: string): string {
     const bytes = Buffer.from(sealed, 'base64');
+    if (bytes.length < NONCE_BYTES + TAG_BYTES) throw new Error('The sealed value is cut short');
     const nonce = bytes.subarray(0, NONCE_BYTES);
     const decipher = createDecipheriv('aes-256-gcm', this.#sealKey, nonce, {
       authTagLength: TAG_BYTES,

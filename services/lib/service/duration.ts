@@ -14,5 +14,6 @@ export function parseDurationMs(text: string): number {
   if (text === '0') return 0;
   const terms = [...text.matchAll(TERM)];
   if (text === '' || terms.map(([term]) => term).join('') !== text) return NaN;
-  return terms.reduce((sum, [, number, unit]) => sum + Number(number) * UNIT_MS[unit!]!, 0);
+  const ms = terms.reduce((sum, [, number, unit]) => sum + Number(number) * UNIT_MS[unit!]!, 0);
+  return Number.isFinite(ms) ? ms : NaN;
 }

@@ -6,6 +6,7 @@ import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { getHeapSnapshot } from 'node:v8';
 import { messageOf } from './errors.ts';
+import { limited, LISTENERS } from './listeners.ts';
 import { log } from './log.ts';
 
 const SECONDS = { usual: 30, most: 300 };
@@ -55,7 +56,7 @@ const KINDS = new Map<string, Take>([
  */
 export async function serveProfiles(socketPath: string): Promise<Server> {
   let busy = false;
-  const server = createServer(({ url = '' }, response) => {
+  const server = limited(LISTENERS.probes, createServer).on('request', ({ url = '' }, response) => {
     const refuse = (status: number, why: string) => void response.writeHead(status).end(`${why}\n`);
     const [path = '', query] = url.split('?');
     const kind = path.slice(1);

@@ -19,6 +19,8 @@ const OPENING = /\{\{(-\s)?/y;
 const COMMENT = /\/\*[^]*?\*\//y;
 const CLOSING = /\s-\}\}|\}\}/y;
 const SPACE = /\s/y;
+/** Of one `{{ }}`. It bounds how deep parentheses go, on which parsing and rendering recurse. */
+const MAX_WORDS = 500;
 
 export function lex(source: string): Piece[] {
   const pieces: Piece[] = [];
@@ -44,6 +46,7 @@ export function lex(source: string): Piece[] {
       if (at >= source.length) fail('"{{" is never closed');
       if (!take(SPACE)) words.push(take(WORD) ?? fail(`unexpected ${JSON.stringify(source[at])}`));
     }
+    if (words.length > MAX_WORDS) fail(`a "{{ }}" has more than ${MAX_WORDS} words`);
     if (!isComment) pieces.push(words);
     else if (words.length > 0) fail('a comment must be alone in its "{{ }}"');
     trimsStart = closing !== '}}';
