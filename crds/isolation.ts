@@ -30,6 +30,13 @@ const Agentless = z.object({
   runtimeClasses: z.array(z.string()),
 });
 
+/** For a sandbox whose template sets none. `memory` and `disk` are quantities, or `none`. */
+const Limits = z.object({ memory: z.string(), disk: z.string(), processes: z.int() });
+
+export const DEFAULT_LIMITS = { memory: '2Gi', disk: '20Gi', processes: 4096 };
+/** The launcher and the runtime need some of them. The most is Linux's. */
+export const [MIN_PROCESSES, MAX_PROCESSES] = [64, 4_194_304];
+
 /** The ConfigMap `sandbar-isolation-settings`, which the install writes from its config. */
 export const IsolationSettings = z.object({
   version: z.literal(1),
@@ -38,6 +45,7 @@ export const IsolationSettings = z.object({
   allowTo: ranges,
   allowFrom: ranges,
   resolvers: ranges,
+  limits: Limits.optional(),
   /** The namespaces in which the CNI is told to isolate sandboxes too. */
   secondLayer: z.union([z.literal('everywhere'), z.array(z.string())]),
   agentless: Agentless.optional(),

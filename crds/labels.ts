@@ -97,6 +97,8 @@ export const ANNOTATION = {
   mutualTls: 'sandbar.dev/mutual-tls',
   /** `true` lets anyone delete or evict the pod. */
   unguarded: 'sandbar.dev/unguarded',
+  /** The most processes and threads in the pod. */
+  maxProcesses: 'sandbar.dev/max-processes',
   envdVersion: 'sandbar.dev/envd-version',
   applied: 'sandbar.dev/applied',
   // On mount helpers.

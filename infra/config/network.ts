@@ -1,6 +1,12 @@
 import { z } from 'zod';
-import { PRIVATE_RANGES } from '../../crds/isolation.ts';
+import {
+  DEFAULT_LIMITS,
+  MAX_PROCESSES,
+  MIN_PROCESSES,
+  PRIVATE_RANGES,
+} from '../../crds/isolation.ts';
 import { labelSelector } from './kubernetes.ts';
+import { size } from './state.ts';
 import {
   annotations,
   cidr,
@@ -70,6 +76,8 @@ export const CertManager = section({
   }).prefault({}),
 });
 
+const allowance = z.union([size, z.literal('none')], 'must be a size such as 2Gi, or none');
+
 export const Isolation = section({
   mode: z
     .enum(['enforce', 'report', 'off'])
@@ -98,6 +106,20 @@ export const Isolation = section({
     .describe(
       "Open on port 53 only, besides the cluster's DNS pods: NodeLocal DNS and GKE's Cloud DNS. If NodeLocal DNS answers on kube-dns's ClusterIP, add that.",
     ),
+  limits: section({
+    memory: allowance
+      .default(DEFAULT_LIMITS.memory)
+      .describe(
+        'What a container with no memory limit [may use](limits.md#sandboxes) beyond its request.',
+      ),
+    disk: allowance.default(DEFAULT_LIMITS.disk).describe('The same, for ephemeral storage.'),
+    processes: z
+      .int()
+      .min(MIN_PROCESSES)
+      .max(MAX_PROCESSES)
+      .default(DEFAULT_LIMITS.processes)
+      .describe("Processes and threads in a sandbox's pod."),
+  }).prefault({}),
 });
 
 export const Monitoring = section({

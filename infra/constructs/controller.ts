@@ -84,6 +84,7 @@ export class Controller extends Workload {
         may(['create', 'list'], 'events'),
         may([...WATCH, 'get'], 'nodes'),
         may(['list'], 'servicecidrs'),
+        may(WATCH, 'limitranges'),
         ...['services', 'endpointslices'].map((plural) => may(WATCH, plural)),
         ...['trafficpolicies', 'globaltrafficpolicies'].flatMap((plural) => [
           may(WATCH, plural),

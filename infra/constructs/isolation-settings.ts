@@ -43,6 +43,7 @@ function settingsOf(config: Config): IsolationSettings {
   const secondLayer = places[secondLayerOf(config)];
   return {
     ...{ version: 1, mode, privateRanges, allowTo, allowFrom, resolvers, secondLayer },
+    limits: config.isolation.limits,
     agentless: { everywhere: !config.nodeAgent.enabled, ...config.agentless },
     agentNodes: agentNodesOf(config),
   };

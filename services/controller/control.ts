@@ -1,6 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { SandboxSet } from '../../crds/sandbox-set.ts';
-import { controllerOf, keyOf, SANDBOX_SETS, type KubeObject } from '../lib/kube/resources.ts';
+import {
+  controllerOf,
+  keyOf,
+  LIMIT_RANGES,
+  SANDBOX_SETS,
+  type KubeObject,
+} from '../lib/kube/resources.ts';
+import { Store } from '../lib/kube/store.ts';
 import { BY_TEMPLATE } from '../lib/sandbox/blueprint.ts';
 import { claimOf, isFromE2b } from '../lib/sandbox/record.ts';
 import { AFTER_CLAIM_MS, afterClaim } from './after-claim.ts';
@@ -26,11 +33,12 @@ const gatherMs = (pool?: SandboxSet): number => Math.min((pool?.spec.replicas ??
 
 /** Keeps every object as its spec says, until `signal` fires. */
 export async function startControllers(
-  given: Omit<ControllerWorld, 'jobs'>,
+  given: Omit<ControllerWorld, 'jobs' | 'limitRanges'>,
   workers: { readonly sandboxes: number; readonly pools: number },
   signal: AbortSignal,
 ): Promise<void> {
-  const world = { ...given, jobs: new Jobs(signal) };
+  const limitRanges = await new Store(given.kube, LIMIT_RANGES).sync(signal);
+  const world = { ...given, jobs: new Jobs(signal), limitRanges };
   const { pools, templates, sandboxes, pods, policies, jobs } = world;
   measureSandboxes(sandboxes, signal);
   measurePools(world, signal);

@@ -1,4 +1,7 @@
+import type { V1LimitRange } from '@kubernetes/client-node';
 import type { Kube } from '../lib/kube/client.ts';
+import type { KubeObject } from '../lib/kube/resources.ts';
+import type { Store } from '../lib/kube/store.ts';
 import type { ResumeMetered } from '../lib/sandbox/pause/metered.ts';
 import type { World } from '../lib/sandbox/world.ts';
 import type { Events } from './events.ts';
@@ -19,6 +22,7 @@ export interface ControllerWorld extends World {
   readonly systemNamespace: string;
   /** Of sandboxes. */
   readonly jobs: Jobs;
+  readonly limitRanges: Store<V1LimitRange & KubeObject>;
   readonly resumeMetered: ResumeMetered;
   readonly runtimes: () => Runtimes;
 }

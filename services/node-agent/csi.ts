@@ -65,7 +65,9 @@ export const csiRoutes =
         const { 'csi.storage.k8s.io/pod.uid': podUid, container } = volumeContext;
         if (!podUid || !container) throw refuse('The runtime volume must name its container');
         const id = inlineVolumeId(volumeId);
-        const volume = { id, path, podUid, container, restore: restoreRequestIn(volumeContext) };
+        const maxProcesses = Number(volumeContext.maxProcesses) || undefined;
+        const restore = restoreRequestIn(volumeContext);
+        const volume = { id, path, podUid, container, maxProcesses, restore };
         await volumes.publish(volume).catch(disclose);
         await trust.giveTo(volume).catch(postpone);
         if (volumeContext.mutualTls) await certify(volume).catch(postpone);

@@ -20,6 +20,7 @@ import { serveKubelet } from './kubelet-socket.ts';
 import { servedPods } from './metrics.ts';
 import { mountVerbs } from './mounts/verbs.ts';
 import { networkVerbs, startFirewall } from './network/setup.ts';
+import { ProcessLimits } from './process-limits.ts';
 import { setUpState, StateSettings } from './state/setup.ts';
 import { Trust } from './trust.ts';
 import { Volumes } from './volumes.ts';
@@ -50,16 +51,20 @@ await runService(Settings, async (settings, stopping) => {
   const starting = keys.sync(stopping).then(() => startFirewall(settings, parts, stopping));
   starting.catch(() => {});
 
+  const processLimits = new ProcessLimits(containerd);
   const volumes = await Volumes.open(home, runtime, {
-    async prepare({ podUid, container }) {
+    async prepare(volume) {
+      const { podUid, container } = volume;
       const admitted = starting.then((firewall) => firewall.admit(podUid));
-      return (await Promise.all([containerd.imageCommand(podUid, container), admitted]))[0];
+      const command = containerd.imageCommand(podUid, container);
+      return (await Promise.all([command, admitted, processLimits.impose(volume)]))[0];
     },
     gone({ podUid }) {
       const forgotten = starting.then((firewall) => firewall.forget(podUid));
       forgotten.catch((err: unknown) => log.warn({ err, podUid }, 'Cannot let go of a pod'));
     },
   });
+  void processLimits.keep(() => volumes.all(), stopping);
   const freezer = new Freezer((volume) => findContainers(containerd, volume));
   await freezer.keepOnlyPaused(volumes.all());
   const { restores, verbs } = setUpState(settings, { kube, launcher, volumes, freezer });

@@ -14,6 +14,7 @@ export interface Volume {
   readonly podUid: string;
   /** The container whose PID 1 is the launcher. */
   readonly container: string;
+  readonly maxProcesses?: number;
   /** The saved state that the pod starts from. */
   readonly restore?: RestoreRequest;
 }

@@ -50,8 +50,12 @@ export const errnoOf = (error: unknown) => (error as NodeJS.ErrnoException | und
 /** Gives any failure a code, keeping its message: the caller owns the sandbox and may see it. */
 export function classify(error: unknown): RuntimeError {
   if (error instanceof RuntimeError) return error;
+  const { code, syscall } = (error ?? {}) as NodeJS.ErrnoException;
+  if (code === 'EAGAIN' && syscall?.startsWith('spawn')) {
+    return new RuntimeError('overLimit', 'the sandbox is at its limit of processes and threads');
+  }
   const message = error instanceof Error ? error.message : String(error);
-  return new RuntimeError(BY_ERRNO[errnoOf(error) ?? ''] ?? 'internal', message);
+  return new RuntimeError(BY_ERRNO[code ?? ''] ?? 'internal', message);
 }
 
 /** The error for an errno that the launcher reported, shaped like Node's own. */

@@ -42,12 +42,15 @@ describe('an edit of a running Sandbox', () => {
     await retemplate(before, templateOf(sized('300m')));
     const { status } = await reaches(before, 'InplaceUpdate', 'Succeeded');
     expect(status.podInfo).to.eql(before.status.podInfo);
-    expect((await podFor(before)).spec.containers[0].resources.requests).to.eql({ cpu: '300m' });
+    expect((await podFor(before)).spec.containers[0].resources.requests).to.include({
+      cpu: '300m',
+    });
   });
 
   it("passes on Kubernetes' refusal of a resize, and still applies labels", async () => {
     const sandbox = await ready(await create());
-    await retemplate(sandbox, { metadata: { labels: { a: 'b' } }, ...templateOf(sized('100m')) });
+    const guaranteed = templateOf({ resources: { limits: { cpu: '1', memory: '2Gi' } } });
+    await retemplate(sandbox, { metadata: { labels: { a: 'b' } }, ...guaranteed });
     const failed = await reaches(sandbox, 'InplaceUpdate', 'Failed');
     expect(conditionOf(failed, 'InplaceUpdate').message).to.match(/refused.*QOS/i);
     expect((await podFor(sandbox)).metadata.labels).to.include({ a: 'b' });

@@ -98,9 +98,9 @@ describe('a SandboxClaim', () => {
     const inplaceUpdate = { image: 'other', resources: { requests: { cpu: 2 } } };
     const [result] = await resultsOf(await completed(await claimFrom(pool, { inplaceUpdate })));
     expect(result.status.podInfo.podUID).to.equal(member.status.podInfo.podUID);
-    expect((await podFor(result)).status.containerStatuses[0]).to.deep.include({
+    expect((await podFor(result)).status.containerStatuses[0]).to.nested.include({
       image: 'other',
-      resources: { requests: { cpu: '2' } },
+      'resources.requests.cpu': '2',
     });
   });
 
@@ -189,7 +189,7 @@ describe("E2B's keys for the image and resources", () => {
     expect(body).to.include({ sandboxID: idOf(member), cpuCount: 2, memoryMB: 1024 });
     const [status] = (await podFor(member)).status.containerStatuses;
     expect(status.image).to.equal('other');
-    expect(status.resources.limits).to.eql({ cpu: '2', memory: '1Gi' });
+    expect(status.resources.limits).to.include({ cpu: '2', memory: '1Gi' });
     expect((await manager.call('GET', `/sandboxes/${body.sandboxID}`)).status).to.equal(200);
   });
 

@@ -2,6 +2,7 @@ import { expect } from 'chai';
 import { conditionOf } from '../../services/lib/kube/conditions.ts';
 import {
   keyOf,
+  LIMIT_RANGES,
   PODS,
   SANDBOX_TEMPLATES,
   SANDBOXES,
@@ -150,5 +151,39 @@ describe('a Sandbox', () => {
       const { status } = await when(await create(claiming('a'), 'b-c'), ({ message }) => message);
       expect(status.message).to.include('"a-b-c" belongs to another Sandbox, "c"');
     });
+  });
+});
+
+describe("a Sandbox's limits", () => {
+  const create = temporarySandboxes();
+  const podOf = async (template) => (await podFor(await ready(await create({ template })))).spec;
+
+  it('are its own where it sets them, and otherwise reach beyond its requests', async () => {
+    const resources = { requests: { memory: '3Gi' }, limits: { 'ephemeral-storage': '1Gi' } };
+    const initContainers = [{ name: 'first', image: 'fine' }];
+    const pod = await podOf(templateOf({ resources }, { initContainers }));
+    expect(pod.containers[0].resources.limits).to.eql({
+      memory: '5Gi',
+      'ephemeral-storage': '1Gi',
+    });
+    expect(pod.initContainers.at(-1).resources).to.eql({
+      requests: { memory: '0', 'ephemeral-storage': '0' },
+      limits: { memory: '2Gi', 'ephemeral-storage': '20Gi' },
+    });
+  });
+
+  it('refuse a count of processes that is none', async () => {
+    const metadata = { annotations: { 'sandbar.dev/max-processes': 'many' } };
+    const sandbox = await create({ template: { ...templateOf(), metadata } });
+    await when(sandbox, ({ message }) => message?.includes('max-processes must be 64 to'));
+  });
+
+  it("leave a resource to the namespace's LimitRange", async () => {
+    await kube.create(LIMIT_RANGES, {
+      metadata: { namespace: create.namespace, name: 'small' },
+      spec: { limits: [{ type: 'Container', max: { memory: '1Gi' } }] },
+    });
+    const { limits } = (await podOf(templateOf())).containers[0].resources;
+    expect(limits).to.eql({ memory: '1Gi', 'ephemeral-storage': '20Gi' });
   });
 });

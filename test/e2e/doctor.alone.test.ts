@@ -38,6 +38,7 @@ describe('sandbar doctor', () => {
         'port',
         'isolation',
         'sandbox DNS',
+        'limits',
         'large upload',
         'silent command',
         'volume',

@@ -113,7 +113,7 @@ describe("OpenKruise's user guide", () => {
         return JSON.parse(await run('get pod mine -ojson'));
       };
       const first = await becomes('Running');
-      expect(first.spec.containers[0].resources.requests).to.eql(resources.requests);
+      expect(first.spec.containers[0].resources.requests).to.include(resources.requests);
 
       const after = (seconds) => new Date(Date.now() + seconds * 1000).toISOString();
       await becomes('Paused', { paused: true });

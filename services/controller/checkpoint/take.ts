@@ -7,6 +7,7 @@ import { mountsOf } from '../../lib/sandbox/mounts/record.ts';
 import { saveState } from '../../lib/state/save.ts';
 import type { Jobs } from '../jobs.ts';
 import { backOff } from '../retry.ts';
+import { addDefaultLimits, allowancesIn } from '../sandbox/limits.ts';
 import { templateFor } from '../sandbox/pod.ts';
 import type { ControllerWorld } from '../world.ts';
 import { podDelta } from './delta.ts';
@@ -63,6 +64,10 @@ function describe(sandbox: Sandbox, state?: SavedState): string {
   return `It holds the sandbox's files, not its memory${volumes}`;
 }
 
-// A hibernated sandbox has no pod, and its next will be as the template says.
-const deltaOf = ({ templates, runtimes }: ControllerWorld, sandbox: Sandbox, pod?: Pod): object =>
-  pod ? podDelta(templateFor(resolve(sandbox, templates), runtimes()), pod) : {};
+function deltaOf(world: ControllerWorld, sandbox: Sandbox, pod?: Pod): object {
+  // A hibernated sandbox has no pod, and its next will be as the template says.
+  if (!pod) return {};
+  const template = templateFor(resolve(sandbox, world.templates), world.runtimes());
+  addDefaultLimits(template.spec!, allowancesIn(world, sandbox.metadata.namespace));
+  return podDelta(template, pod);
+}

@@ -15,6 +15,7 @@ import { adoptMounts } from './adopt/mounts.ts';
 import { refuseWithoutAgent } from './agentless.ts';
 import { podRevisionOf, wantedBy } from './applied.ts';
 import { addGate } from './gate.ts';
+import { addDefaultLimits, addProcessLimit, allowancesIn } from './limits.ts';
 import { podFor } from './pod.ts';
 import { addMutualTls, addTrust } from './tls.ts';
 import { ensureVolumeClaims } from './volumes.ts';
@@ -43,6 +44,8 @@ function newPod(world: ControllerWorld, sandbox: Sandbox): Pod {
   const resolved = resolve(sandbox, world.templates);
   const make = goesWithoutAgent(world.policies.isolation, resolved) ? agentlessPod : servedPod;
   const pod = make(world, resolved);
+  addDefaultLimits(pod.spec!, allowancesIn(world, sandbox.metadata.namespace));
+  addProcessLimit(world, pod);
   const applied = { ...wantedBy(sandbox), image: wantedBy(resolved).image };
   pod.metadata.labels![LABEL.podTemplateHash] = podRevisionOf(sandbox);
   pod.metadata.annotations![ANNOTATION.applied] = JSON.stringify(applied);

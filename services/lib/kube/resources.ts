@@ -2,6 +2,7 @@ import type {
   CoreV1Event,
   V1ConfigMap,
   V1Lease,
+  V1LimitRange,
   V1MutatingWebhookConfiguration,
   V1Node,
   V1ObjectMeta,
@@ -78,6 +79,11 @@ export const POD_TEMPLATES: Resource<V1PodTemplate & KubeObject> = {
   apiVersion: 'v1',
   kind: 'PodTemplate',
   plural: 'podtemplates',
+};
+export const LIMIT_RANGES: Resource<V1LimitRange & KubeObject> = {
+  apiVersion: 'v1',
+  kind: 'LimitRange',
+  plural: 'limitranges',
 };
 export const NODES: Resource<Node> = {
   apiVersion: 'v1',

@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { FROZEN_CGROUP } from '../../lib/runtime/layout.ts';
 
 /** Where the DaemonSet mounts the node's /sys/fs/cgroup. */
-const MOUNT = '/host/cgroup';
+export const CGROUP_MOUNT = '/host/cgroup';
 
 /** A cgroup, or a process, can go at any moment. */
 export function ignoringGone(error: NodeJS.ErrnoException): undefined {
@@ -19,7 +19,7 @@ export class Cgroup {
   ) {}
 
   /** A container's own cgroup, from /proc/<pid>/cgroup of a process in it or below it. */
-  static ofContainer(id: string, membership: string, mount = MOUNT): Cgroup {
+  static ofContainer(id: string, membership: string, mount = CGROUP_MOUNT): Cgroup {
     const isV2 = existsSync(join(mount, 'cgroup.controllers'));
     const v1 = isV2 ? null : /^\d+:((?:\w+,)*freezer(?:,\w+)*):(.*)$/m.exec(membership);
     const names = (v1?.[2] ?? /^0::(.*)$/m.exec(membership)?.[1] ?? '').split('/');

@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { containerd, nodeAgent } from '../../../services/cli/doctor/cluster.ts';
 import { leadsTo } from '../../../services/cli/doctor/domain.ts';
+import { limitsVerdict } from '../../../services/cli/doctor/limits.ts';
 import { asTable, check } from '../../../services/cli/doctor/report.ts';
 
 const node = (name: string, containerRuntimeVersion = 'containerd://2.0.0') => ({
@@ -14,6 +15,14 @@ const agent = (nodeName: string, status = 'True') => ({
 
 describe("doctor's verdict", () => {
   const nodes = [node('a'), node('b')];
+
+  it('names each limit that a sandbox lacks', () => {
+    const pod = (limits) => ({ spec: { containers: [{ resources: { limits } }] } });
+    const whole = pod({ memory: '2Gi', 'ephemeral-storage': '20Gi' });
+    expect(limitsVerdict(whole, '4096\n', false).status).to.equal('ok');
+    expect(limitsVerdict(whole, '4096\n', true).detail).to.include('podPidsLimit');
+    expect(limitsVerdict(pod({}), 'max\n', false).detail).to.match(/memory.*disk.*processes/);
+  });
 
   it('fails a node agent that should be ready on a node and is not', () => {
     const { status, detail } = nodeAgent(nodes, [agent('a'), agent('b', 'False')], 2);

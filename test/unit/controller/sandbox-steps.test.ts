@@ -89,6 +89,8 @@ describe('an update in place', () => {
       'Guaranteed to Burstable',
     );
     expect(whyNotInPlace(pool, { limits: { memory: '1G' } })).to.include('lowers the memory');
+    const open = withMain(aPool(), { resources: { requests: { cpu: '1' } } });
+    expect(whyNotInPlace(open, { requests: { memory: '4Gi' } })).to.include('sets no limit');
   });
 });
 

@@ -1,5 +1,6 @@
 import { generateKeyPairSync } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import https from 'node:https';
 import { connect } from 'node:net';
@@ -43,6 +44,16 @@ describe('a listener', function () {
       socket.on('close', () => (clearInterval(dripping), resolve(answer))),
     );
   }
+
+  it('has the limits that its page states', () => {
+    const rows = readFileSync('docs/limits.md', 'utf8').replace(/[ ,]/g, '');
+    const time = (ms) => (ms ? `${ms / 1000}s` : 'None');
+    const stated = Object.values(LISTENERS).map((each) => {
+      const times = [each.headMs, each.requestMs, each.stallMs, each.idleMs].map(time);
+      return [each.connections, `${each.headBytes / 1024}KiB`, ...times].join('|');
+    });
+    expect(rows.match(/\d+\|\d+KiB(\|\w+){4}/g)).to.eql(stated);
+  });
 
   it('ends a head that never comes, or never ends', async () => {
     const { dial } = await serve({ headMs: SHORT_MS });

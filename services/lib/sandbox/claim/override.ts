@@ -47,8 +47,7 @@ function problemWith(pod: V1PodSpec | undefined, override: Override): string | u
     return `"${image.slice(0, 99)}" is not an image reference`;
   for (const [name, value] of [...given(requests), ...given(limits)]) {
     if (!RESIZABLE.includes(name)) return `Only cpu and memory can be changed, not ${name}`;
-    const amount = parseQuantity(value);
-    if (amount > 0 && amount < Infinity) continue;
+    if (parseQuantity(value) > 0) continue;
     return `"${value.slice(0, 99)}" is not an amount of ${name}, such as ${name === 'cpu' ? '500m' : '2Gi'}`;
   }
   const main = overridden(pod, override).containers[0]!;
@@ -81,4 +80,9 @@ export function whyNotInPlace(pool: Pool, override: Override): string | undefine
   }
   const memory = ({ containers }: V1PodSpec) => limitOf(containers[0]!, 'memory') || Infinity;
   if (memory(after) < memory(before)) return 'it lowers the memory limit';
+  // The pod's default limit was set from the old request.
+  const request = ({ containers }: V1PodSpec) => requestOf(containers[0]!, 'memory');
+  if (memory(after) === Infinity && request(after) > request(before)) {
+    return 'it raises the memory request, and sets no limit';
+  }
 }
