@@ -1,5 +1,6 @@
 import { Counter, Histogram } from 'prom-client';
 import { CALL_BUCKETS, Reading, secondsSince } from '../service/measure.ts';
+import { resourceIn } from './path.ts';
 
 // The first two have client-go's names.
 const requests = new Counter({
@@ -30,14 +31,6 @@ const cachedObjects = new Reading({
 export function measureCache(resource: string, size: () => number, until: AbortSignal): void {
   cachedObjects.from((gauge) => gauge.inc({ resource }, size()), until);
   for (const reason of ['failed', 'expired']) watchRestarts.inc({ resource, reason }, 0);
-}
-
-const PATH = /^\/(?:api|apis\/[^/]+)\/[^/]+(?:\/namespaces\/[^/]+)?\/(\w+)(?:\/[^/?]+(\/\w+)?)?/;
-
-/** Such as `sandboxes` or `pods/status`, with no object's name. */
-export function resourceIn(path: string): string {
-  const [, plural = 'other', subresource = ''] = PATH.exec(path) ?? [];
-  return plural + subresource;
 }
 
 export async function countRequest<Reply extends { statusCode: number }>(

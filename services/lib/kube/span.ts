@@ -1,16 +1,13 @@
 import type { SpanSpec } from '../tracing/span.ts';
 import type { Call } from './connection.ts';
 import { hasStatus } from './errors.ts';
-
-const PATH =
-  /^\/(?:api|apis\/[^/]+)\/[^/]+(?:\/namespaces\/[^/]+(?=\/))?\/([^/]+)(?:\/[^/]+(.*))?$/;
+import { resourceIn } from './path.ts';
 
 /** Named by the kind and not the object, such as `PATCH sandboxes/status`. */
 export function spanOfCall({ method, path: target }: Call): SpanSpec {
   const path = target.split('?')[0]!;
-  const [, plural = '', subresource = ''] = PATH.exec(path) ?? [];
   return {
-    name: `${method} ${plural}${subresource}`,
+    name: `${method} ${resourceIn(path)}`,
     kind: 'client',
     attributes: { 'http.request.method': method, 'url.path': path, 'peer.service': 'kubernetes' },
     // Losing a race with another writer is routine.

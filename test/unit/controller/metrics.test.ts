@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { stepsEnded } from '../../../services/controller/metrics/steps.ts';
-import { resourceIn } from '../../../services/lib/kube/metrics.ts';
+import { resourceIn } from '../../../services/lib/kube/path.ts';
 import { namespaceLabel } from '../../../services/lib/service/measure.ts';
 
 const having = (...conditions) => ({
