@@ -3,15 +3,7 @@ import { Counter, Histogram } from 'prom-client';
 import type { Sandbox } from '../../crds/sandbox.ts';
 import type { Order } from '../lib/sandbox/claim/order.ts';
 import { isRecyclable } from '../lib/sandbox/recycling.ts';
-import {
-  CALL_BUCKETS,
-  countResult,
-  measured,
-  namespaceLabel,
-  OPERATION_BUCKETS,
-  secondsSince,
-  type Outcome,
-} from '../lib/service/measure.ts';
+import { CALL_BUCKETS, measured, pairRecorder, secondsSince } from '../lib/service/measure.ts';
 import type { Call } from './context.ts';
 
 const requests = new Counter({
@@ -36,26 +28,15 @@ export const measureRequests: Middleware<Call, { _matchedRoute?: string }> = asy
   requestDurations.observe(labels, secondsSince(startMs));
 };
 
-/** One of OpenKruise's pairs: a counter of results, and a histogram of the successes. */
-function operation(word: string, counterName: string, fixed: object = { source: 'e2b' }) {
-  const labelNames = [...Object.keys(fixed), 'namespace'];
-  const results = new Counter({
-    name: counterName,
-    help: `Each ${word} that the E2B API was asked for`,
-    labelNames: [...labelNames, 'result'],
+const operation = (word: string, counterName: string, fixed: object = { source: 'e2b' }) =>
+  pairRecorder({
+    results: { name: counterName, help: `Each ${word} that the E2B API was asked for` },
+    durations: {
+      name: `sandbox_${word}_duration_seconds`,
+      help: `Time of a ${word} that succeeded`,
+    },
+    fixed,
   });
-  const durations = new Histogram({
-    name: `sandbox_${word}_duration_seconds`,
-    help: `Time of a ${word} that succeeded`,
-    labelNames,
-    buckets: OPERATION_BUCKETS,
-  });
-  return (namespace: string | undefined, result: Outcome, seconds: number): void => {
-    const labels = { ...fixed, namespace: namespaceLabel(namespace) };
-    countResult(results, labels, result);
-    if (result === 'success') durations.observe(labels, seconds);
-  };
-}
 
 const RECORD = {
   claim: operation('claim', 'sandbox_claim_creation_responses'),

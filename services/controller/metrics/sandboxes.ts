@@ -1,14 +1,9 @@
-import { Counter, exponentialBuckets, Histogram } from 'prom-client';
+import { Counter, exponentialBuckets } from 'prom-client';
 import { endReason, type Sandbox } from '../../../crds/sandbox.ts';
 import type { Cache } from '../../lib/kube/cache.ts';
 import { createdAtMs } from '../../lib/kube/resources.ts';
 import { isFinished, isReady, startFailureOf, stateOf } from '../../lib/sandbox/state.ts';
-import {
-  countResult,
-  namespaceLabel,
-  OPERATION_BUCKETS,
-  Reading,
-} from '../../lib/service/measure.ts';
+import { pairRecorder, Reading } from '../../lib/service/measure.ts';
 import { ownRegistry } from './registry.ts';
 import { secondsInto, stepsEnded } from './steps.ts';
 
@@ -30,32 +25,24 @@ const endings = new Counter({
   labelNames: ['reason'],
 });
 
-function recorder(step: string, buckets = OPERATION_BUCKETS, fixed: object = { source: 'k8s' }) {
-  const [labelNames, registers] = [[...Object.keys(fixed), 'namespace'], [ownRegistry]];
-  const results = new Counter({
-    name: `sandbox_${step}_total`,
-    help: `Each ${step} that the controller saw end`,
-    labelNames: [...labelNames, 'result'],
-    registers,
+const recorder = (step: string, fixed: object = { source: 'k8s' }, buckets?: number[]) =>
+  pairRecorder({
+    results: { name: `sandbox_${step}_total`, help: `Each ${step} that the controller saw end` },
+    durations: {
+      name: `sandbox_${step}_duration_seconds`,
+      help: `Time of each ${step} that succeeded`,
+      buckets,
+    },
+    fixed,
+    registry: ownRegistry,
   });
-  const durations = new Histogram({
-    name: `sandbox_${step}_duration_seconds`,
-    help: `Time of each ${step} that succeeded`,
-    ...{ labelNames, buckets, registers },
-  });
-  return ({ metadata }: Sandbox, result: string, seconds?: number): void => {
-    const labels = { ...fixed, namespace: namespaceLabel(metadata.namespace) };
-    countResult(results, labels, result);
-    if (seconds !== undefined) durations.observe(labels, seconds);
-  };
-}
 
 const RECORD = {
   creation: recorder('creation'),
   pause: recorder('pause'),
   resume: recorder('resume'),
-  recycle: recorder('recycle', exponentialBuckets(0.1, 2, 13)),
-  inplace_update: recorder('inplace_update', OPERATION_BUCKETS, {}),
+  recycle: recorder('recycle', { source: 'k8s' }, exponentialBuckets(0.1, 2, 13)),
+  inplace_update: recorder('inplace_update', {}),
 };
 
 const isPending = ({ status }: Sandbox): boolean => (status?.phase ?? 'Pending') === 'Pending';
@@ -74,8 +61,9 @@ function timeCreations(sandboxes: Cache<Sandbox>): void {
     }
     const startMs = starting.get(uid);
     if (!next || startMs === undefined) return;
-    if (isReady(next)) RECORD.creation(next, 'success', (Date.now() - startMs) / 1000);
-    else if (startFailureOf(next)) RECORD.creation(next, 'failure');
+    const { namespace } = next.metadata;
+    if (isReady(next)) RECORD.creation(namespace, 'success', (Date.now() - startMs) / 1000);
+    else if (startFailureOf(next)) RECORD.creation(namespace, 'failure');
     else return;
     starting.delete(uid);
   });
@@ -88,7 +76,7 @@ export function measureSandboxes(sandboxes: Cache<Sandbox>, signal: AbortSignal)
   sandboxes.onChange((next, previous) => {
     if (!next || !previous || next.metadata.uid !== previous.metadata.uid) return;
     for (const { step, result, seconds } of stepsEnded(next, previous, Date.now()))
-      RECORD[step](next, result, seconds);
+      RECORD[step](next.metadata.namespace, result, seconds);
     if (isFinished(next) && !isFinished(previous))
       endings.inc({ reason: next.status!.endReason ?? 'exited' });
   });

@@ -1,7 +1,15 @@
-import { exponentialBuckets, Gauge, type Counter, type GaugeConfiguration } from 'prom-client';
+import {
+  Counter,
+  exponentialBuckets,
+  Gauge,
+  Histogram,
+  register,
+  type GaugeConfiguration,
+  type Registry,
+} from 'prom-client';
 
 /** OpenKruise's, from 20 ms to 41 s. */
-export const OPERATION_BUCKETS = exponentialBuckets(0.02, 2, 12);
+const OPERATION_BUCKETS = exponentialBuckets(0.02, 2, 12);
 /** From 2.5 ms to 41 s. */
 export const CALL_BUCKETS = exponentialBuckets(0.0025, 2, 15);
 
@@ -16,12 +24,34 @@ export function namespaceLabel(namespace = ''): string {
 
 export const secondsSince = (startMs: number): number => (performance.now() - startMs) / 1000;
 
-export type Outcome = 'success' | 'failure';
+type Outcome = 'success' | 'failure';
 
 /** Also makes the series of failures, since `rate` does not see the step with which a series begins. */
 export function countResult(counter: Counter, labels: object, result: string): void {
   counter.inc({ ...labels, result });
   if (result === 'success') counter.inc({ ...labels, result: 'failure' }, 0);
+}
+
+interface Pair {
+  readonly results: { readonly name: string; readonly help: string };
+  readonly durations: { readonly name: string; readonly help: string; readonly buckets?: number[] };
+  /** Labels of every series, besides `namespace`. */
+  readonly fixed: object;
+  /** @default prom-client's own */
+  readonly registry?: Registry;
+}
+
+/** One of OpenKruise's pairs: a counter of results, and a histogram of the successes. */
+export function pairRecorder({ results, durations, fixed, registry = register }: Pair) {
+  const [labelNames, registers] = [[...Object.keys(fixed), 'namespace'], [registry]];
+  const counter = new Counter({ ...results, labelNames: [...labelNames, 'result'], registers });
+  const buckets = durations.buckets ?? OPERATION_BUCKETS;
+  const histogram = new Histogram({ ...durations, labelNames, buckets, registers });
+  return (namespace: string | undefined, result: string, seconds?: number): void => {
+    const labels = { ...fixed, namespace: namespaceLabel(namespace) };
+    countResult(counter, labels, result);
+    if (result === 'success' && seconds !== undefined) histogram.observe(labels, seconds);
+  };
 }
 
 /** Does the work, and tells `record` how it went. */
