@@ -5,7 +5,7 @@ import Router from 'koa-router';
 import { z } from 'zod';
 import { jsonBody } from '../lib/service/json-body.ts';
 import { log } from '../lib/service/log.ts';
-import { duringRequest, idsFrom } from '../lib/service/request.ts';
+import { withCallersIds } from '../lib/service/request.ts';
 import { Attributes, setAttributes } from './attributes.ts';
 import { download } from './download.ts';
 import { describe, entryOf, list } from './entries.ts';
@@ -143,15 +143,7 @@ export function createApp({ root, bytes }: Volume) {
       making((ctx, place, ...how) => upload(place, bodyOf(ctx, bytes), ...how)),
     );
 
-  const app = new Koa()
-    .use((ctx, next) =>
-      duringRequest(
-        idsFrom((name) => ctx.get(name)),
-        next,
-      ),
-    )
-    .use(errors)
-    .use(router.routes());
+  const app = new Koa().use(withCallersIds).use(errors).use(router.routes());
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));
   return app;
 }

@@ -58,6 +58,12 @@ export async function duringRequest<T>(ids: Ids, work: () => Promise<T>): Promis
   }
 }
 
+/** Koa middleware, for a service that our others call with `onwardHeaders`. */
+export function withCallersIds(ctx: { get(name: string): string }, next: () => Promise<unknown>) {
+  const ids = idsFrom((name) => ctx.get(name));
+  return duringRequest(ids, next);
+}
+
 /** For work that a request happened to set off, but that is not its own. */
 export const outsideRequest = <T>(work: () => T): T => scopes.run(undefined, work);
 

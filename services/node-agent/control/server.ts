@@ -12,7 +12,7 @@ import { describeIssues, DomainError, messageOf } from '../../lib/service/errors
 import { jsonBody } from '../../lib/service/json-body.ts';
 import { limited, LISTENERS } from '../../lib/service/listeners.ts';
 import { log } from '../../lib/service/log.ts';
-import { duringRequest, idsFrom } from '../../lib/service/request.ts';
+import { withCallersIds } from '../../lib/service/request.ts';
 import { isOneOf, keepRenewed, ownTls } from '../../lib/tls/own.ts';
 import { measureOperation } from '../metrics.ts';
 import type { Volume } from '../volumes.ts';
@@ -74,12 +74,7 @@ export async function serveControl(
     });
   }
   const app = new Koa()
-    .use((ctx, next) =>
-      duringRequest(
-        idsFrom((name) => ctx.get(name)),
-        next,
-      ),
-    )
+    .use(withCallersIds)
     .use(errors)
     .use(authenticate(trustedKeys))
     .use(jsonBody({ kibibytes: 1024 }, (message) => new DomainError('invalid', message)))
