@@ -7,7 +7,7 @@ import {
   type TLSSocket,
 } from 'node:tls';
 import type { Cache } from '../../lib/kube/cache.ts';
-import type { CONFIG_MAPS, Secret } from '../../lib/kube/resources.ts';
+import type { ConfigMap, Secret } from '../../lib/kube/resources.ts';
 import { keyPairIn } from '../../lib/profile/certificates.ts';
 import { Refusal } from '../refusal.ts';
 import { codeOf, ready } from './dial.ts';
@@ -18,7 +18,7 @@ export class Trust {
   readonly #contexts = new Map<Secret | undefined, SecureContext>();
 
   constructor(
-    private readonly maps: Cache<NonNullable<typeof CONFIG_MAPS.type>>,
+    private readonly maps: Cache<ConfigMap>,
     private readonly timeoutMs: number,
   ) {
     maps.onChange(() => this.#contexts.clear());

@@ -47,6 +47,7 @@ export type PersistentVolume = V1PersistentVolume & KubeObject;
 export type VolumeClaim = V1PersistentVolumeClaim & KubeObject;
 export type Node = V1Node & KubeObject;
 export type Secret = V1Secret & KubeObject;
+export type ConfigMap = V1ConfigMap & KubeObject;
 export type Lease = KubeObject & {
   spec: Omit<NonNullable<V1Lease['spec']>, 'renewTime'> & { renewTime?: string };
 };
@@ -102,7 +103,7 @@ export const VOLUME_CLAIMS: Resource<VolumeClaim> = {
   plural: 'persistentvolumeclaims',
 };
 export const SECRETS: Resource<Secret> = { apiVersion: 'v1', kind: 'Secret', plural: 'secrets' };
-export const CONFIG_MAPS: Resource<V1ConfigMap & KubeObject> = {
+export const CONFIG_MAPS: Resource<ConfigMap> = {
   apiVersion: 'v1',
   kind: 'ConfigMap',
   plural: 'configmaps',

@@ -1,5 +1,5 @@
 import type { Kube } from '../kube/client.ts';
-import { CONFIG_MAPS } from '../kube/resources.ts';
+import { CONFIG_MAPS, type ConfigMap } from '../kube/resources.ts';
 import { Store } from '../kube/store.ts';
 import { hasExpired, type EventType, type LifecycleEvent } from './event.ts';
 
@@ -8,8 +8,6 @@ const FORMAT = 'sandbar.dev/events';
 const UP_TO = 'sandbar.dev/events-up-to';
 const POSITION = 'sandbar.dev/events-position';
 const PREFIX = 'sandbar-events-';
-
-type ConfigMap = NonNullable<typeof CONFIG_MAPS.type>;
 
 /** One ConfigMap of the journal. */
 export interface Segment {

@@ -1,4 +1,4 @@
-import type { CONFIG_MAPS } from '../kube/resources.ts';
+import type { ConfigMap } from '../kube/resources.ts';
 import type { Keyring } from '../secrets/keyring.ts';
 import type { EventType } from './event.ts';
 
@@ -11,7 +11,7 @@ export const WEBHOOK_LABELS = {
 
 export const WEBHOOKS_SELECTOR = `${WEBHOOK_LABELS.format}=1`;
 
-export type WebhookMap = NonNullable<typeof CONFIG_MAPS.type>;
+export type WebhookMap = ConfigMap;
 
 /** What its owner has set. A manager writes it. */
 export interface Webhook {

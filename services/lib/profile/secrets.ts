@@ -2,7 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import type { Kube } from '../kube/client.ts';
 import { hasStatus, ignoring } from '../kube/errors.ts';
-import { CONFIG_MAPS } from '../kube/resources.ts';
+import { CONFIG_MAPS, type ConfigMap } from '../kube/resources.ts';
 import { Store } from '../kube/store.ts';
 import type { Keyring } from '../secrets/keyring.ts';
 import { DomainError } from '../service/errors.ts';
@@ -42,8 +42,6 @@ export interface SecretInfo {
   readonly createdAt: string;
   readonly updatedAt: string;
 }
-
-type ConfigMap = NonNullable<typeof CONFIG_MAPS.type>;
 
 const hash = (...parts: string[]): string =>
   createHash('sha256').update(JSON.stringify(parts)).digest('hex').slice(0, 40);

@@ -2,12 +2,10 @@ import { gunzipSync, gzipSync } from 'node:zlib';
 import { LABEL } from '../../../crds/labels.ts';
 import type { Kube } from '../../lib/kube/client.ts';
 import { ignoring } from '../../lib/kube/errors.ts';
-import { CONFIG_MAPS, collectedWith, keyOf, type Resource } from '../../lib/kube/resources.ts';
+import { CONFIG_MAPS, collectedWith, keyOf, type ConfigMap } from '../../lib/kube/resources.ts';
 import type { Keyring } from '../../lib/secrets/keyring.ts';
 import type { LogEntry } from './journal.ts';
 import type { Size } from './recipe.ts';
-
-type ConfigMap = typeof CONFIG_MAPS extends Resource<infer T> ? T : never;
 
 const FORMAT = 'sandbar.dev/build-record';
 const STATUS = 'sandbar.dev/build-status';
