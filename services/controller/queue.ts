@@ -1,6 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { hasStatus, isUnreachable } from '../lib/kube/errors.ts';
 import type { Key } from '../lib/kube/resources.ts';
+import { LONGEST_TIMER_MS } from '../lib/service/duration.ts';
 import { log } from '../lib/service/log.ts';
 import { secondsSince } from '../lib/service/measure.ts';
 import { outsideRequest } from '../lib/service/request.ts';
@@ -8,8 +9,6 @@ import { activeWorkers, depth, reconciles, reconcileTime } from './metrics/queue
 
 const FIRST_RETRY_MS = 50;
 const LAST_RETRY_MS = 60_000;
-/** A longer wait overflows setTimeout, which then fires at once. */
-const LONGEST_WAIT_MS = 2 ** 31 - 1;
 const SWEEP_BATCH = 50;
 
 export interface Result {
@@ -45,7 +44,7 @@ export class Queue {
     const planned = this.#timers.get(key);
     if (afterMs === Infinity || this.#due.has(key) || (planned && planned.at <= at)) return;
     clearTimeout(planned?.timer);
-    const timer = setTimeout(() => this.#fallDue(key), Math.min(afterMs, LONGEST_WAIT_MS));
+    const timer = setTimeout(() => this.#fallDue(key), Math.min(afterMs, LONGEST_TIMER_MS));
     this.#timers.set(key, { at, timer: timer.unref() });
   }
 

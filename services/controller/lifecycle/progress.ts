@@ -1,6 +1,5 @@
-import { DAY_MS, type LifecycleEvent } from '../../lib/lifecycle/event.ts';
+import type { LifecycleEvent } from '../../lib/lifecycle/event.ts';
 import {
-  HOUR_MS,
   summed,
   type Attempt,
   type Delivery,
@@ -8,6 +7,7 @@ import {
   type Tally,
   type Webhook,
 } from '../../lib/lifecycle/webhook.ts';
+import { DAY_MS, HOUR_MS } from '../../lib/service/duration.ts';
 
 /** Progress is stored after each round, so a crash repeats this many at most. */
 const ROUND = 50;

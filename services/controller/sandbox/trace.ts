@@ -1,7 +1,7 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { conditionOf } from '../../lib/kube/conditions.ts';
 import { hasStatus } from '../../lib/kube/errors.ts';
-import type { Key } from '../../lib/kube/resources.ts';
+import { createdAtMs, type Key } from '../../lib/kube/resources.ts';
 import { idOf } from '../../lib/sandbox/id.ts';
 import { claimedAtMs } from '../../lib/sandbox/record.ts';
 import { isReady } from '../../lib/sandbox/state.ts';
@@ -12,7 +12,7 @@ import type { Reconcile, Result } from '../queue.ts';
 import type { ControllerWorld } from '../world.ts';
 
 /** Long enough for the pod's labels and the repeated `/init`. */
-const AFTER_CLAIM_MS = 10_000;
+const FOLLOW_CLAIM_MS = 10_000;
 const LONGEST_START_MS = 600_000;
 
 /** The annotation stays for good, but what happens later is no part of the create. */
@@ -20,9 +20,8 @@ export function isBeingCreated(sandbox: Sandbox, now: number): boolean {
   const { metadata, spec, status } = sandbox;
   if (metadata.deletionTimestamp || spec.paused || status?.pause) return false;
   const claimedAt = claimedAtMs(sandbox);
-  if (claimedAt) return now - claimedAt < AFTER_CLAIM_MS;
-  const ageMs = now - new Date(metadata.creationTimestamp!).getTime();
-  return !isReady(sandbox) && ageMs < LONGEST_START_MS;
+  if (claimedAt) return now - claimedAt < FOLLOW_CLAIM_MS;
+  return !isReady(sandbox) && now - createdAtMs(sandbox) < LONGEST_START_MS;
 }
 
 /** Puts each turn that does something for a create in that create's trace. */

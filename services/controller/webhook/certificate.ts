@@ -9,9 +9,9 @@ import {
 } from 'node:crypto';
 import * as x509 from '@peculiar/x509';
 import type { Secret } from '../../lib/kube/resources.ts';
+import { DAY_MS } from '../../lib/service/duration.ts';
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
-const DAY_MS = 86_400_000;
 const CA_NAME = 'CN=sandbar-webhook-ca';
 const CA_DAYS = 3650;
 const LEAF_DAYS = 90;

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { EndReason } from '../../../crds/sandbox.ts';
+import { DAY_MS } from '../service/duration.ts';
 
 export const EVENT_TYPES = [
   'created',
@@ -47,8 +48,6 @@ export interface LifecycleEvent {
   readonly reason?: KillReason;
   readonly message?: string;
 }
-
-export const DAY_MS = 86_400_000;
 
 export const hasExpired = ({ sequence, keepDays }: LifecycleEvent, now: number): boolean =>
   now >= sequence / 1000 + keepDays * DAY_MS;

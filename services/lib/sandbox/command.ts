@@ -4,13 +4,13 @@ import { createConnectTransport } from '@connectrpc/connect-node';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { Process } from '../proto/gen/process_pb.ts';
 import type { Keyring } from '../secrets/keyring.ts';
+import { LONGEST_TIMER_MS } from '../service/duration.ts';
 import { addressOf } from './address.ts';
 import { expectsRuntime } from './pod.ts';
 import { accessTokenOf } from './tokens.ts';
 
 const KEPT_BYTES = 512;
 const MAX_MESSAGE_BYTES = 1024 * 1024;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export interface Command {
   readonly argv: readonly string[];

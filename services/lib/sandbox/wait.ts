@@ -1,11 +1,10 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Cache } from '../kube/cache.ts';
 import { keyOf, type Pod } from '../kube/resources.ts';
+import { LONGEST_TIMER_MS } from '../service/duration.ts';
 import { DomainError } from '../service/errors.ts';
 import { idOf, isSame } from './id.ts';
 import { isFinished, stateOf } from './state.ts';
-
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 interface Changing {
   onChange(listener: () => void): () => void;

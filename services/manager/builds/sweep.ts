@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../lib/service/duration.ts';
 import { every } from '../../lib/service/every.ts';
 import { sweepSteps } from './cache.ts';
 import { sweepLogins } from './logins.ts';
@@ -6,7 +7,6 @@ import type { Site } from './site.ts';
 
 const SETTLE_EVERY_MS = 30_000;
 const SWEEP_EVERY_MS = 600_000;
-const DAY_MS = 86_400_000;
 const RECORDS_PER_TEAM = 100;
 
 async function settleAll(site: Site): Promise<void> {

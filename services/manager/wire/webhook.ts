@@ -1,13 +1,8 @@
 import { z } from 'zod';
-import { DAY_MS, type LifecycleEvent } from '../../lib/lifecycle/event.ts';
-import {
-  HOUR_MS,
-  summed,
-  type Attempt,
-  type Tally,
-  type Webhook,
-} from '../../lib/lifecycle/webhook.ts';
+import type { LifecycleEvent } from '../../lib/lifecycle/event.ts';
+import { summed, type Attempt, type Tally, type Webhook } from '../../lib/lifecycle/webhook.ts';
 import { headersOf, payloadOf, wireType } from '../../lib/lifecycle/wire.ts';
+import { DAY_MS, HOUR_MS } from '../../lib/service/duration.ts';
 import { eventType, limit, listOf } from './events.ts';
 
 const iso = (ms: number): string => new Date(ms).toISOString();

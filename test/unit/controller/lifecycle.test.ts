@@ -9,10 +9,10 @@ import {
   withLines,
 } from '../../../services/controller/lifecycle/compact.ts';
 import { eventsOf, vanished } from '../../../services/controller/lifecycle/derive.ts';
-import { DAY_MS } from '../../../services/lib/lifecycle/event.ts';
 import { linesOf, withoutMerged } from '../../../services/lib/lifecycle/journal.ts';
 import { payloadOf } from '../../../services/lib/lifecycle/wire.ts';
 import { annotationFor, NO_WISHES } from '../../../services/lib/network/wishes.ts';
+import { DAY_MS } from '../../../services/lib/service/duration.ts';
 import { aClaimed, merged, NOW, testKeyring } from '../../support/objects.ts';
 
 describe("a sandbox's events", () => {
