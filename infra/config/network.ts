@@ -7,16 +7,7 @@ import {
 } from '../../crds/isolation.ts';
 import { labelSelector } from './kubernetes.ts';
 import { size } from './state.ts';
-import {
-  annotations,
-  cidr,
-  duration,
-  labels,
-  namespace,
-  objectName,
-  qualifiedName,
-  section,
-} from './values.ts';
+import { annotations, cidr, duration, namespace, objectName, section } from './values.ts';
 
 export const Ingress = section({
   className: objectName.describe('The IngressClass. A `preset` has one.'),
@@ -120,29 +111,4 @@ export const Isolation = section({
       .default(DEFAULT_LIMITS.processes)
       .describe("Processes and threads in a sandbox's pod."),
   }).prefault({}),
-});
-
-export const Monitoring = section({
-  serviceMonitors: z
-    .boolean()
-    .default(false)
-    .describe('One for each service. Needs the Prometheus Operator.'),
-  alerts: z.boolean().default(false).describe('A PrometheusRule. Needs the Prometheus Operator.'),
-  dashboard: z.boolean().default(false).describe("A ConfigMap for Grafana's sidecar."),
-  perObject: z
-    .boolean()
-    .default(false)
-    .describe("OpenKruise's series for each Sandbox and SandboxClaim: about 8 for each."),
-  sandboxLabels: z
-    .array(qualifiedName)
-    .max(20)
-    .optional()
-    .describe('The label keys that `sandbox_labels` shows. Needs `perObject`.'),
-  labels: labels
-    .optional()
-    .describe('For the ServiceMonitors, the rules and the dashboard, so that yours selects them.'),
-  interval: duration.default('30s').describe('Between scrapes.'),
-  namespace: namespace
-    .optional()
-    .describe('The only one that may reach our metrics ports. Any when unset.'),
 });
