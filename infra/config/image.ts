@@ -37,7 +37,7 @@ const Parts = section({
 type Parts = z.output<typeof Parts>;
 
 /** The parts of a whole reference, which takes nothing from the `image` section. */
-export function splitReference(reference: string): Parts {
+function splitReference(reference: string): Parts {
   const [, repository, tag = 'latest', digest] = /^(.*?)(?::([^:/@]+))?(?:@(.*))?$/s.exec(
     reference,
   )!;

@@ -30,7 +30,7 @@ const GKE_RANGES = [
 
 export const PresetName = z.enum(['eks', 'gke', 'ack', 'k3s', 'kind']);
 
-export const PLATFORMS: Readonly<Record<z.output<typeof PresetName>, Platform>> = {
+const PLATFORMS: Readonly<Record<z.output<typeof PresetName>, Platform>> = {
   eks: { ...USUAL, ingressClass: 'alb', storageClass: 'gp2' },
   gke: { ...USUAL, ingressClass: 'gce', storageClass: 'standard-rwo', moreRanges: GKE_RANGES },
   ack: { ...USUAL, ingressClass: 'alb', storageClass: 'alicloud-disk-topology-alltype' },

@@ -65,7 +65,7 @@ export function systemError(errno: number, action: string): NodeJS.ErrnoExceptio
   return Object.assign(new Error(`cannot ${action}: ${reason}`), { code });
 }
 
-export const isMissing = (error: unknown) => ['ENOENT', 'ENOTDIR'].includes(errnoOf(error) ?? '');
+const isMissing = (error: unknown) => ['ENOENT', 'ENOTDIR'].includes(errnoOf(error) ?? '');
 
 /** For `catch`: a path that is not there gives undefined. */
 export function ignoreMissing(error: unknown): undefined {

@@ -14,7 +14,7 @@ export function resolvedPolicy(given, addresses = {}, metadata = { namespace: 't
   return { metadata, spec, status: { resolved: { version: 1, stamp: 'stamp', spec, addresses } } };
 }
 
-export const sourcesWith = ({ isolation, cluster, ...rest } = {}) => ({
+const sourcesWith = ({ isolation, cluster, ...rest } = {}) => ({
   ...{ components: [], egressService: [], trafficPolicies: [], profiles: [], ...rest },
   isolation: { ...DEFAULT_ISOLATION, ...isolation },
   cluster: { ...NO_ADDRESSES, ...cluster },

@@ -22,7 +22,7 @@ const SCHEMES = new Map<string, [Question['scheme'], number?]>([
   ['udp:', ['udp']],
 ]);
 
-export function destination(text: string): Destination {
+function destination(text: string): Destination {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   const [scheme, usualPort] = SCHEMES.get(url?.protocol ?? '') ?? [];
   const host = hostOf(url?.hostname.replace(/^\[(.*)\]$/, '$1') ?? '');

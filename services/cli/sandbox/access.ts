@@ -12,7 +12,7 @@ import { withEndpoints, type Endpoints } from './endpoints.ts';
 import { refusalOf, Runtime } from './runtime.ts';
 
 /** Why commands and files cannot work in a sandbox, if that can be told without trying. */
-export function whyClosed(sandbox: Sandbox, now: number): string | undefined {
+function whyClosed(sandbox: Sandbox, now: number): string | undefined {
   const state = stateOf(sandbox, now);
   const detail = sandbox.status?.message ? `: ${sandbox.status.message}` : '.';
   if (state === 'dead') return `has ended${detail}`;

@@ -23,10 +23,7 @@ const newestFirst = (a: SandboxTemplate, b: SandboxTemplate): number =>
   Number(b.metadata.resourceVersion) - Number(a.metadata.resourceVersion);
 
 /** The oldest of a pool's own templates, beyond the ten that are kept. The current one always is. */
-export const expiredOf = (
-  history: readonly SandboxTemplate[],
-  current: string,
-): SandboxTemplate[] =>
+const expiredOf = (history: readonly SandboxTemplate[], current: string): SandboxTemplate[] =>
   history
     .filter(({ metadata }) => metadata.name !== current)
     .sort(newestFirst)

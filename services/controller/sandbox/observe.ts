@@ -41,7 +41,7 @@ export function placeOf(sandbox: Sandbox, pod: Pod) {
 }
 
 /** The pod's own condition says nothing of a container that is about to be replaced. */
-export function podReadiness(sandbox: Sandbox, pod: Pod): Verdict {
+function podReadiness(sandbox: Sandbox, pod: Pod): Verdict {
   const retired = retiredContainers(sandbox, pod);
   const readiness = readinessOf(pod, retired);
   const leaving = pod.status?.containerStatuses?.find((each) => retired.has(each.containerID));

@@ -10,7 +10,7 @@ import { selects } from '../../lib/kube/selector.ts';
 import { isSame, patchTemplate } from './template.ts';
 
 /** A sandbox that has been Pending for this long is not waited for. */
-export const PENDING_PATIENCE_MS = 5 * 60_000;
+const PENDING_PATIENCE_MS = 5 * 60_000;
 
 /** Where a sandbox stands in an operation. */
 export type Standing =
@@ -29,7 +29,7 @@ export type Standing =
 const isObserved = ({ metadata, status }: Sandbox): boolean =>
   status?.observedGeneration === metadata.generation;
 
-export const hasFailedUpgrade = (sandbox: Sandbox): boolean =>
+const hasFailedUpgrade = (sandbox: Sandbox): boolean =>
   sandbox.status?.phase === 'Upgrading' &&
   isObserved(sandbox) &&
   !!conditionOf(sandbox, 'Upgrading')?.reason.endsWith('Failed');

@@ -34,7 +34,7 @@ export interface Destination {
  * Servers differ in how they decode and tidy a path, so a control word anywhere in it counts.
  * No other route of the runtime has one: the names of files travel in the query or the body.
  */
-export function isControlPath(target: string): boolean {
+function isControlPath(target: string): boolean {
   let path = target.split('?', 1)[0]!;
   for (let i = 0; i < MAX_DECODINGS; i++) path = unescape(path);
   const words = path.toLowerCase().split(/[^a-z]+/);

@@ -62,7 +62,7 @@ export const selectionOf = ({ metadata }: KubeObject, { selector }: Selection): 
   selector,
 });
 
-export const policiesOn = (sources: Pick<Sources, 'trafficPolicies'>, subject: Subject) =>
+const policiesOn = (sources: Pick<Sources, 'trafficPolicies'>, subject: Subject) =>
   sources.trafficPolicies.filter((policy) => {
     const spec = policy.status?.resolved?.spec;
     return spec && isSelected(selectionOf(policy, spec), subject);

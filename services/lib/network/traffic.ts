@@ -11,7 +11,7 @@ export const SIDES = {
 
 export const plainName = (name: string): string => name.toLowerCase().replace(/\.$/, '');
 
-export const titleOf = ({ metadata: { namespace, name } }: TrafficPolicy): string =>
+const titleOf = ({ metadata: { namespace, name } }: TrafficPolicy): string =>
   namespace ? `TrafficPolicy ${namespace}/${name}` : `GlobalTrafficPolicy ${name}`;
 
 /** What a peer's addresses are kept under. `namespace` is the policy's. */

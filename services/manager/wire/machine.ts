@@ -9,7 +9,7 @@ import { hasOurRuntime } from '../../lib/sandbox/pod.ts';
 /** For an image's own envd. SDKs then use only what every release of it has. */
 const UNKNOWN_ENVD_VERSION = '0.2.10';
 
-export function envdVersionOf(object: Sandbox | SandboxSet): string {
+function envdVersionOf(object: Sandbox | SandboxSet): string {
   if (hasAdoptedPod(object as Sandbox)) return UNKNOWN_ENVD_VERSION;
   if (hasOurRuntime(object)) return ENVD_VERSION;
   return (

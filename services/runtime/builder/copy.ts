@@ -15,7 +15,7 @@ const isFolder = (path: string, look = fs.statSync): boolean =>
   look(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
 
 /** The SDK has applied the pattern. What is copied is all that it found under the part with no glob. */
-export function withoutGlob(source: string): string {
+function withoutGlob(source: string): string {
   const parts = source.split('/');
   const first = parts.findIndex((part) => /[*?[{]/.test(part));
   return (first < 0 ? parts : parts.slice(0, first)).join('/');

@@ -36,7 +36,7 @@ export function* walk(path: string) {
 }
 
 /** Touches only what has another owner, since overlayfs copies whatever is touched. */
-export function giveTree(root: string, { uid, gid }: Owner): void {
+function giveTree(root: string, { uid, gid }: Owner): void {
   for (const { path, stats } of walk(root)) if (stats.uid !== uid) lchownSync(path, uid, gid);
 }
 

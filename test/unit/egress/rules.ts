@@ -28,7 +28,7 @@ export function aRequest(url, { method = 'GET', headers = {} } = {}) {
 }
 
 /** `objects` are the Secrets and ConfigMaps, by `<namespace>/<name>`. */
-export function outsideWith({ objects = {}, body = '', isWhole = true, ...rest } = {}) {
+function outsideWith({ objects = {}, body = '', isWhole = true, ...rest } = {}) {
   const read = async (namespace, name) =>
     objects[`${namespace}/${name}`] ?? Promise.reject(new Unavailable('it does not exist'));
   const bytes = Buffer.from(body);

@@ -24,7 +24,7 @@ function poolOf({ pools, templates }: ControllerWorld, { metadata }: Sandbox): P
 }
 
 /** All is written afresh from the pool, so nothing depends on knowing what an owner may have changed. */
-export function asNew(sandbox: Sandbox, pool: Pool, idPrefix: string): Sandbox {
+function asNew(sandbox: Sandbox, pool: Pool, idPrefix: string): Sandbox {
   const { name, uid, resourceVersion, finalizers } = sandbox.metadata;
   const { metadata, spec } = newSandbox(pool, idPrefix, name);
   // These keep it from being claimed until it is in the pool again.
