@@ -105,7 +105,7 @@ const STORE_ROW = [
   code(NAMES.store),
   `${PORTS.store.s3}`,
   'S3, unless `state.s3` is set',
-  'The controller and the node agent',
+  'The controller, the manager and the node agent',
 ];
 
 const VOLUME_ROW = [
@@ -129,7 +129,7 @@ ${table(
     ['Controller, manager, gateway, egress, node agent', 'The API server', '443'],
     ['Controller, manager', 'Node agents', `${PORTS.nodeAgent.control}`],
     [
-      'Controller, node agent',
+      'Controller, manager, node agent',
       "The state store, and the cluster's DNS",
       `${PORTS.store.s3} or your endpoint's, 53`,
     ],
@@ -149,6 +149,11 @@ ${table(
     ['Gateway, controller', "The manager, and the cluster's DNS", `${PORTS.manager.api}, 53`],
     ['Manager', "MySQL and Redis, if you name them, and the cluster's DNS", 'Yours, 53'],
     ['Manager, gateway', 'The OIDC provider, if you name one', '443'],
+    [
+      'Controller, manager',
+      "The [traces'](tracing.md) collector, if you name one, and the cluster's DNS",
+      'Yours, 53',
+    ],
   ],
 )}
 `;
