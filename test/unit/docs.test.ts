@@ -41,4 +41,9 @@ describe('the manual', () => {
     const rows = [...prose('docs/architecture.md').matchAll(/^\| `([\w-]+)\/`/gm)];
     assert.deepEqual(rows.map(([, folder]) => folder).sort(), readdirSync('services').sort());
   });
+
+  it('describes each folder of services/lib/, and no other', () => {
+    const named = [...prose('docs/architecture.md').matchAll(/`lib\/([\w-]+)\/`/g)];
+    assert.deepEqual(named.map(([, folder]) => folder).sort(), readdirSync('services/lib').sort());
+  });
 });
