@@ -33,7 +33,7 @@ function edited(text: string, { at, length, splinter, how }, maxLength: number):
     text.slice(start + length),
   ];
   const filling = (unit: string) => unit.repeat(Math.max(maxLength - text.length, 0) / unit.length);
-  return {
+  const ways = {
     cut: () => before + after,
     insert: () => before + splinter + part + after,
     replace: () => before + splinter + after,
@@ -41,9 +41,8 @@ function edited(text: string, { at, length, splinter, how }, maxLength: number):
     copy: () => text.slice(0, length * 3) + part + before + after,
     repeat: () => before + filling(part || splinter) + part + after,
     flood: () => before + filling(splinter) + part + after,
-  }
-    [how]()
-    .slice(0, maxLength);
+  };
+  return ways[how]().slice(0, maxLength);
 }
 
 const edits = fc.array(edit, { minLength: 1, maxLength: 3 });
