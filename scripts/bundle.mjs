@@ -29,9 +29,14 @@ await build({
   platform: 'node',
   target: 'node24',
   format: 'esm',
-  // Bundled CommonJS packages still call require() for Node's own modules.
   banner: {
-    js: "import { createRequire as bundleRequire } from 'node:module'; const require = bundleRequire(import.meta.url);",
+    js: [
+      // Bundled CommonJS packages still call require() for Node's own modules.
+      "import { createRequire as bundleRequire } from 'node:module';",
+      'const require = bundleRequire(import.meta.url);',
+      // One of them uses `punycode`, and Node's warning would be the only line of a log that is not JSON.
+      'process.noDeprecation = true;',
+    ].join(' '),
   },
   logLevel: 'warning',
 });

@@ -29,11 +29,7 @@ export class Replica {
   async start(): Promise<void> {
     const { container, name, ip, kubeconfig, bundles } = this.props;
     const args = container.command!.slice(1).map((arg) => arg.replace('/opt/sandbar', bundles));
-    const node = [
-      condaPath('node', 'bin/node'),
-      '--no-deprecation',
-      `--import=${import.meta.dirname}/in-pod.mjs`,
-    ];
+    const node = [condaPath('node', 'bin/node'), `--import=${import.meta.dirname}/in-pod.mjs`];
     const env = {
       ...Object.fromEntries(container.env!.map(({ name, value }) => [name, value])),
       ...{ PATH: process.env.PATH, KUBECONFIG: kubeconfig, POD_IP: ip, HOSTNAME: name },
@@ -49,7 +45,9 @@ export class Replica {
   }
 
   async kill(): Promise<void> {
-    if (this.#isRunning) await Promise.all([once(this.#child!, 'exit'), this.#child!.kill(9)]);
+    if (!this.#isRunning) return;
+    this.#child!.kill('SIGKILL');
+    await once(this.#child!, 'exit');
   }
 
   /** The most that it has had resident since it started. */

@@ -1,5 +1,6 @@
 import { k8s } from 'cdk8s-plus-29';
 import { Construct } from 'constructs';
+import { KINDS } from '../../crds/index.ts';
 import { GROUP } from '../../crds/kind.ts';
 import type { Config } from '../config/index.ts';
 import { nameOf, type Component } from './components.ts';
@@ -16,9 +17,11 @@ export interface Rights {
 
 const RBAC = 'rbac.authorization.k8s.io';
 const GROUPS: Readonly<Record<string, string>> = {
+  ...Object.fromEntries(KINDS.map(({ plural }) => [plural, GROUP])),
   pods: '',
   podtemplates: '',
   events: '',
+  limitranges: '',
   namespaces: '',
   nodes: '',
   persistentvolumeclaims: '',
@@ -38,17 +41,12 @@ const GROUPS: Readonly<Record<string, string>> = {
 
 export const WATCH = ['list', 'watch'];
 
-/** A rule for one resource. Those not built into Kubernetes are ours. */
-export const may = (
-  verbs: string[],
-  resource: string,
-  resourceNames?: string[],
-): k8s.PolicyRule => ({
-  apiGroups: [GROUPS[resource.split('/')[0]!] ?? GROUP],
-  resources: [resource],
-  resourceNames,
-  verbs,
-});
+/** A rule for one resource. */
+export function may(verbs: string[], resource: string, resourceNames?: string[]): k8s.PolicyRule {
+  const group = GROUPS[resource.split('/')[0]!];
+  if (group === undefined) throw new Error(`The API group of ${resource} is not known`);
+  return { apiGroups: [group], resources: [resource], resourceNames, verbs };
+}
 
 /** The name that the API server knows a component by. */
 export const usernameOf = (config: Config, component: Component): string =>

@@ -65,7 +65,8 @@ describe("the parser of a sandbox's replies", () => {
   it("reads what Node's does, wherever the reads are cut", () =>
     fc.assert(
       fc.asyncProperty(replies, steps, async (text, step) => {
-        const { keepsAlive: _, ...ours } = parse(text, { step });
+        const ours = parse(text, { step });
+        delete ours.keepsAlive;
         expect(ours).to.eql(await parseWithNode(text));
       }),
       { seed: 1, numRuns: 150 },
