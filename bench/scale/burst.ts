@@ -76,8 +76,8 @@ async function measure(sandbar: Install, size: number, signal: AbortSignal): Pro
 
   const beside = 'bare patches';
   return [
-    { name: 'bare patches, Sandbar stopped', ...bare },
-    { name: beside, ...watched },
+    { name: beside, ...bare },
+    { name: 'patches that Sandbar watches', ...watched },
     { name: 'claims, refill held', ...held.rate, target: { beside, atLeast: 0.4 } },
     { name: 'claims, refill on', ...refilled.rate, target: { beside } },
     { name: 'writes per create, refill held', ...held.writes, target: { atMost: 1.1 } },

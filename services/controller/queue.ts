@@ -36,10 +36,15 @@ export class Queue {
     depth.from((gauge) => gauge.inc({ name }, this.#due.size), signal);
     activeWorkers.from((gauge) => gauge.inc({ controller: name }, this.#running.size), signal);
     reconciles.inc({ controller: name, result: 'error' }, 0);
+    // A timer would keep the reconciler, and so the caches of a leader's past term, until it fired.
+    signal.addEventListener('abort', () => {
+      for (const { timer } of this.#timers.values()) clearTimeout(timer);
+    });
   }
 
   /** Of several requests for one key, the earliest wins. */
   add(key: Key, afterMs = 0): void {
+    if (this.signal.aborted) return;
     const at = Date.now() + afterMs;
     const planned = this.#timers.get(key);
     if (afterMs === Infinity || this.#due.has(key) || (planned && planned.at <= at)) return;

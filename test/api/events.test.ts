@@ -166,6 +166,11 @@ describe('lifecycle events', () => {
     expect(writes).to.be.below(15);
   });
 
+  it('refuse an offset beyond the limit', async () => {
+    const { status, body } = await one.call('GET', '/events/sandboxes?offset=10001');
+    expect(`${status} ${body.message}`).to.match(/^400 offset.*10000/);
+  });
+
   it('are stored once when the reply to their write is lost', async () => {
     const replace = controller.kube.replace.bind(controller.kube);
     controller.kube.replace = async (resource, map) => {

@@ -5,7 +5,9 @@ import { tmpdir } from 'node:os';
 import { expect } from 'chai';
 import { parse, stringify } from 'yaml';
 import { Kube } from '../../services/lib/kube/client.ts';
-import { CONFIG_MAPS } from '../../services/lib/kube/resources.ts';
+import { unreachable } from '../../services/lib/kube/outage.ts';
+import { CONFIG_MAPS, keyOf, SANDBOXES } from '../../services/lib/kube/resources.ts';
+import { kube } from '../support/cluster.ts';
 import { rejection, until } from '../support/until.ts';
 import { kubeconfig } from './hooks.ts';
 import { aManager, caughtUp, simulatedPools } from './managers.ts';
@@ -86,10 +88,25 @@ describe('an outage of the API server', () => {
     });
   }
 
+  it("that cuts off the reply to a create's write leaves no sandbox behind", async () => {
+    const { sandboxes } = manager.world;
+    let written;
+    sandboxes.patch = async (...args) => {
+      delete sandboxes.patch;
+      written = await sandboxes.patch(...args);
+      cable.set('refuses');
+      throw unreachable();
+    };
+    expect((await manager.create(pool)).status).to.equal(503);
+    expect(await kube.get(SANDBOXES, keyOf(written))).not.to.equal(undefined);
+    cable.set('whole');
+    await until(async () => !(await kube.get(SANDBOXES, keyOf(written))));
+  });
+
   it('is not what a client says once its signal has closed it', async () => {
     const term = new AbortController();
-    const kube = await Kube.connect({ kubeconfig: cable.kubeconfig, signal: term.signal });
-    const read = () => kube.get(CONFIG_MAPS, 'default/none');
+    const client = await Kube.connect({ kubeconfig: cable.kubeconfig, signal: term.signal });
+    const read = () => client.get(CONFIG_MAPS, 'default/none');
     await read();
     term.abort(new Error('The term is over'));
     expect((await rejection(read())).message).to.equal('The term is over');

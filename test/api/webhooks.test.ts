@@ -102,6 +102,32 @@ describe('webhooks', () => {
     expect(dying.requests[1].body).to.equal(dying.requests[0].body);
   });
 
+  it('are sent at once, and stored no faster than their share of writes', async () => {
+    const receiver = await newReceiver((response) => response.end('x'.repeat(256)));
+    const webhook = await register(receiver, { events: ['sandbox.lifecycle.updated'] });
+    const id = await create();
+    const writes = [];
+    const { patch } = controller.kube;
+    controller.kube.patch = (resource, object, change, ...rest) => {
+      if (change.data?.progress && JSON.stringify(object).includes(webhook.id))
+        writes.push({ atMs: Date.now(), bytes: change.data.progress.length });
+      return patch.call(controller.kube, resource, object, change, ...rest);
+    };
+    for (let count = 1; count <= 8; count++) {
+      await one.call('POST', `/sandboxes/${id}/timeout`, {
+        ...owner,
+        body: { timeout: 99 + count },
+      });
+      await until(() => receiver.requests.length === count);
+    }
+    await until(async () => (await call('GET', `/${webhook.id}/stats`)).body.total === 8);
+    delete controller.kube.patch;
+    expect(writes.length).to.be.above(1);
+    for (const [index, { atMs }] of writes.slice(1).entries()) {
+      expect(atMs - writes[index].atMs).to.be.at.least(Math.floor(writes[index].bytes / 4));
+    }
+  });
+
   it('miss what happens while they are disabled, and go with their key', async () => {
     const receiver = await newReceiver();
     const webhook = await register(receiver, { enabled: false });

@@ -30,7 +30,8 @@ const sandboxesKept: Check = ({ grants }, observed) =>
     const { id, kill, deadline, isDoomed } = grant;
     const lives = isAlive(grant, observed);
     if (kill === 'acknowledged') return lives ? `${id} outlived its kill` : [];
-    if (kill || deadline?.action === 'kill' || isDoomed) return [];
+    if (kill || isDoomed) return [];
+    if (deadline?.action === 'kill' && (lives || observed.causes[id] === 'timeout')) return [];
     if (!lives) return `${id} is gone: ${observed.causes[id] ?? 'no cause is given'}`;
     if (!observed.listed.some((each) => each.id === id)) return `${id} is not listed`;
     return id in observed.failures ? `${id} does not work: ${observed.failures[id]}` : [];
@@ -117,7 +118,7 @@ export const CHECKS = {
   'no service crashed': noCrash,
   'traffic went on without the API server': trafficWentOn,
   'API calls failed fast with 503': failedFast,
-  'a full store refused saves': savesRefused,
+  'a full store acknowledged no save': savesRefused,
   'each error named its cause': errorsExplained,
   'the load did all kinds of work': loadRan,
 } satisfies Record<string, Check>;

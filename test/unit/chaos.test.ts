@@ -33,7 +33,7 @@ function aRun() {
       alive: [{ id: 'kept' }, { id: 'dozing', isPaused: true }],
       listed: ['kept', 'dozing'].map((id) => ({ id, keyId: 'key', ticket: id })),
       failures: {},
-      causes: { doomed: 'node_lost' },
+      causes: { doomed: 'node_lost', expired: 'timeout' },
       snapshots: { snapshot: { ...files } },
       quotas: [{ scope: 'all', room: 2, granted: 2 }],
       restarts: { 'pod/manager': 1, 'pod/gateway': 0 },
@@ -58,6 +58,7 @@ const MISHAPS: Record<keyof typeof CHECKS, ((run, observed) => unknown)[]> = {
     (_, { listed }) => listed.shift(),
     (_, { failures }) => (failures.kept = 'not awake yet'),
     (_, { alive }) => alive.push({ id: 'killed' }),
+    (_, { causes }) => (causes.expired = 'pod_deleted'),
   ],
   'a sandbox on a lost node is reported as lost': [
     (_, { causes }) => delete causes.doomed,
@@ -91,7 +92,7 @@ const MISHAPS: Record<keyof typeof CHECKS, ((run, observed) => unknown)[]> = {
     ({ probes }) => (probes[1].outcome = '500'),
     ({ probes }) => (probes[1].ms = FAIL_FAST_MS + 1),
   ],
-  'a full store refused saves': [({ probes }) => (probes[2].outcome = 'ok')],
+  'a full store acknowledged no save': [({ probes }) => (probes[2].outcome = 'ok')],
   'each error named its cause': [({ calls }) => calls.push({ error: '500: Internal error.' })],
   'the load did all kinds of work': [({ calls }) => (calls[0].error = 'refused')],
 };

@@ -12,6 +12,8 @@ import {
   WEBHOOK_LABELS,
   webhookIn,
   type Attempt,
+  type Progress,
+  type Webhook,
   type WebhookMap,
 } from '../../lib/lifecycle/webhook.ts';
 import type { Keyring } from '../../lib/secrets/keyring.ts';
@@ -22,6 +24,16 @@ import { afterAttempts, dueIn, withNewEvents, without } from './progress.ts';
 
 /** For each webhook. */
 const CONNECTIONS = 8;
+/** Each write is of the whole progress, up to 80 KB, and etcd keeps every version for minutes. */
+const STORED_BYTES_PER_MS = 4;
+
+/** A webhook's progress as the leader knows it, which may be ahead of what is stored. */
+interface Tracked {
+  readonly id: string;
+  progress: Progress;
+  isStored: boolean;
+  nextWriteAtMs: number;
+}
 
 export interface DeliveryWorld {
   readonly webhooks: Store<WebhookMap>;
@@ -36,24 +48,64 @@ const BY_FOLDER: Index<WebhookMap> = ({ metadata }) => [metadata.labels![WEBHOOK
 /** Sends each webhook its owner's events, until the signal fires. */
 export function startDeliveries(world: DeliveryWorld): void {
   const { webhooks, journal, signal } = world;
+  const known = new Map<Key, Tracked>();
+  const round = (key: Key) => deliverRound(world, known, key);
   // A worker for each, so that none waits for another's receiver.
-  const queue = new Queue('webhook', (key) => deliverRound(world, key), Infinity, signal);
-  webhooks.onChange((next) => next && queue.add(keyOf(next)));
+  const queue = new Queue('webhook', round, Infinity, signal);
+  webhooks.onChange((next, previous) => queue.add(keyOf((next ?? previous)!)));
   journal.onChange((folder) => {
     for (const map of webhooks.find(BY_FOLDER, folder)) queue.add(keyOf(map));
   });
   for (const map of webhooks.all()) queue.add(keyOf(map));
 }
 
-/** Sends what is due, and only then stores that. The write wakes us for the next round. */
-async function deliverRound(world: DeliveryWorld, key: Key): Promise<Result> {
-  const { webhooks, journal, keyring, signal } = world;
+/** Sends what is due, and stores that afterwards, when its turn to write has come. */
+async function deliverRound(
+  world: DeliveryWorld,
+  known: Map<Key, Tracked>,
+  key: Key,
+): Promise<Result> {
+  const { webhooks, keyring, signal } = world;
   const map = webhooks.get(key);
   const webhook = map && webhookIn(keyring, map);
-  if (!webhook?.enabled) return {};
+  if (!map || !webhook) {
+    known.delete(key);
+    return {};
+  }
+  // A new webhook can get a deleted one's ConfigMap name.
+  if (known.get(key)?.id !== webhook.id) {
+    const progress = progressIn(keyring, map);
+    known.set(key, { id: webhook.id, progress, isStored: true, nextWriteAtMs: 0 });
+  }
+  const tracked = known.get(key)!;
+  const isWanted = () => !signal.aborted && webhooks.get(key)?.data?.webhook === map.data!.webhook;
+  const progress = webhook.enabled
+    ? await sendDue(world, webhook, tracked.progress, isWanted)
+    : tracked.progress;
+  const hasMoved = !isDeepStrictEqual(progress, tracked.progress);
+  if (hasMoved) Object.assign(tracked, { progress, isStored: false });
 
-  const [stored, folder] = [progressIn(keyring, map!), folderOf(webhook.owner)];
-  let progress = withNewEvents(stored, webhook, (after) =>
+  if (!tracked.isStored && !signal.aborted && Date.now() >= tracked.nextWriteAtMs) {
+    const data = sealEntry(keyring, webhook.id, 'progress', progress);
+    await webhooks.update(map, () => ({ data }));
+    const nextWriteAtMs = Date.now() + JSON.stringify(data).length / STORED_BYTES_PER_MS;
+    Object.assign(tracked, { isStored: true, nextWriteAtMs });
+  }
+  const dueAtMs = Math.min(
+    tracked.isStored ? Infinity : tracked.nextWriteAtMs,
+    ...(webhook.enabled ? progress.pending : []).map((each) => each.dueAtMs),
+  );
+  return { requeueAfterMs: hasMoved ? 0 : Math.max(dueAtMs - Date.now(), 0) };
+}
+
+async function sendDue(
+  { journal, mayCall }: DeliveryWorld,
+  webhook: Webhook,
+  before: Progress,
+  isWanted: () => boolean,
+): Promise<Progress> {
+  const folder = folderOf(webhook.owner);
+  let progress = withNewEvents(before, webhook, (after) =>
     journal.find(folder, { after, oldestFirst: true }),
   );
   const events: LifecycleEvent[] = [];
@@ -62,17 +114,9 @@ async function deliverRound(world: DeliveryWorld, key: Key): Promise<Result> {
     if (event) events.push(event);
     else progress = without(progress, sequence);
   }
-  const isWanted = () => !signal.aborted && webhooks.get(key)?.data?.webhook === map!.data!.webhook;
-  const attempts = await sendAll(new Courier(webhook, world.mayCall), events, isWanted);
+  const attempts = await sendAll(new Courier(webhook, mayCall), events, isWanted);
   for (const { error } of attempts) attemptsTotal.inc({ result: error?.class ?? 'success' });
-  progress = afterAttempts(progress, attempts, Date.now());
-
-  if (!signal.aborted && !isDeepStrictEqual(progress, stored)) {
-    const data = sealEntry(keyring, webhook.id, 'progress', progress);
-    await webhooks.update(map!, () => ({ data }));
-  }
-  const dueAtMs = Math.min(...progress.pending.map((each) => each.dueAtMs));
-  return { requeueAfterMs: Math.max(dueAtMs - Date.now(), 0) };
+  return afterAttempts(progress, attempts, Date.now());
 }
 
 /** One sandbox's events go in turn, and different sandboxes' side by side. */

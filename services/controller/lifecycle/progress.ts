@@ -9,7 +9,6 @@ import {
 } from '../../lib/lifecycle/webhook.ts';
 import { DAY_MS, HOUR_MS } from '../../lib/service/duration.ts';
 
-/** Progress is stored after each round, so a crash repeats this many at most. */
 const ROUND = 50;
 /** With this many waiting for a retry, newer events wait in the journal. */
 export const MAX_PENDING = 200;

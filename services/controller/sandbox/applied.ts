@@ -75,6 +75,7 @@ export function wantedBy({ spec }: Sandbox): Applied {
     version: 1,
     fixed: hashOf({
       pod: { ...template?.spec, containers: containers.map(fixedPartOf) },
+      maxProcesses: template?.metadata?.annotations?.[ANNOTATION.maxProcesses],
       ...{ templateRef: templateRef?.name, runtimes, volumeClaimTemplates },
     }),
     containers: Object.fromEntries(containers.map((each) => [each.name, changeableOf(each)])),

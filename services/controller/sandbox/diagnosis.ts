@@ -81,6 +81,9 @@ export function causeOfEnd(pod: Pod): string | undefined {
 export function reasonOfEnd(pod: Pod): EndReason {
   const isDisrupted = podCondition(pod, 'DisruptionTarget')?.status === 'True';
   if (isDisrupted || pod.status?.reason === 'Evicted') return 'evicted';
-  if (lastExitOf(pod)?.reason === 'OOMKilled') return 'out_of_memory';
-  return pod.metadata.deletionTimestamp ? 'pod_deleted' : 'exited';
+  const { reason } = lastExitOf(pod) ?? {};
+  if (reason === 'OOMKilled') return 'out_of_memory';
+  if (pod.metadata.deletionTimestamp) return 'pod_deleted';
+  // What containerd and the kubelet say of a container that is gone when their node has restarted.
+  return reason === 'Unknown' || reason === 'ContainerStatusUnknown' ? 'node_lost' : 'exited';
 }

@@ -16,7 +16,7 @@ export class KubeError extends Error {
 export const hasStatus = (error: unknown, ...statuses: number[]): error is KubeError =>
   error instanceof KubeError && statuses.includes(error.status);
 
-/** An outage is logged once, when it begins. */
+/** `Outages` logs these, once for all callers. */
 export const isUnreachable = (error: unknown): boolean =>
   error instanceof KubeError && error.reason === UNREACHABLE;
 

@@ -1,4 +1,5 @@
 import { setImmediate as afterIo, setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../service/errors.ts';
 import { log } from '../service/log.ts';
 import { KubeError, UNREACHABLE } from './errors.ts';
 
@@ -43,45 +44,49 @@ export class Outages {
       this.#answeredAt = performance.now();
       return reply;
     } catch (error) {
-      if (!signal?.aborted) void this.#doubt();
+      if (!signal?.aborted) void this.#doubt(messageOf(error));
       throw error;
     } finally {
       clearInterval(waiting);
     }
   }
 
-  async #doubt(): Promise<void> {
+  /** Callers do not log an API server that is out of reach, so this does. */
+  async #doubt(failure?: string): Promise<void> {
     if (this.#state !== 'up') return;
     this.#state = 'inDoubt';
     const since = performance.now();
-    const status = await this.#ask();
+    const { status, problem } = await this.#ask();
     // It is there but not ready, as when etcd hangs. Only its calls can tell.
     if (status && status !== 200) await rest(since + this.timing.patienceMs - performance.now());
-    if (status !== 200 && this.#answeredAt < since) await this.#sitOut();
+    if (status !== 200 && this.#answeredAt < since) await this.#sitOut(problem);
+    else if (failure) log.warn({ problem: failure }, 'A call to the API server got no answer');
     this.#state = 'up';
   }
 
-  async #sitOut(): Promise<void> {
+  async #sitOut(problem: string): Promise<void> {
     const { probeEveryMs, unreadyMs } = this.timing;
     this.#state = 'down';
-    log.warn('The API server is down');
+    log.warn({ problem }, 'The API server is down');
     this.cut(unreachable());
     for (let silentAt = performance.now(); performance.now() - silentAt < unreadyMs;) {
       await rest(probeEveryMs * (1 + Math.random()));
-      const status = await this.#ask();
+      const { status } = await this.#ask();
       if (status === 200) break;
       if (!status) silentAt = performance.now();
     }
     log.info('The API server is back');
   }
 
-  async #ask(): Promise<number | undefined> {
+  async #ask(): Promise<{ status?: number; problem: string }> {
     const over = new AbortController();
     // If it was this process that stood still, the answer is waiting to be read.
-    const late = rest(this.timing.patienceMs).then(() => afterIo(undefined));
-    const status = await Promise.race([this.probe(over.signal).catch(() => undefined), late]);
-    over.abort();
-    return status;
+    const late = rest(this.timing.patienceMs).then(() => afterIo({ problem: 'It is silent' }));
+    const probed = this.probe(over.signal).then(
+      (status) => ({ status, problem: `/readyz answers ${status}` }),
+      (error: unknown) => ({ problem: messageOf(error) }),
+    );
+    return Promise.race([probed, late]).finally(() => over.abort());
   }
 }
 

@@ -1,9 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import type { RouterContext } from 'koa-router';
 import { z } from 'zod';
+import { isOutage } from '../../lib/kube/errors.ts';
 import { DomainError } from '../../lib/service/errors.ts';
+import { AbandonedClaims } from '../abandoned.ts';
 import { withBuilds } from '../builds/order.ts';
 import { newRouter, type Api, type Call } from '../context.ts';
+import type { Work } from '../idempotency.ts';
 import { pageOf, runningOf } from '../pages.ts';
 import { withSnapshot } from '../snapshots/clone.ts';
 import { mountsFor } from '../volumes/mounts.ts';
@@ -24,6 +27,16 @@ export function sandboxRoutes(api: Api) {
   };
 
   const timeoutMs = timeoutRule(maxTimeoutSeconds);
+  const abandoned = new AbandonedClaims(world.sandboxes);
+
+  /** With no idempotency key, no repeat can recover what this attempt made. */
+  function withoutKey<T>(work: Work<T>, signal: AbortSignal): Promise<T> {
+    const id = randomUUID();
+    return work.run(id, signal).catch((error: unknown) => {
+      if (isOutage(error)) abandoned.add(id);
+      throw error;
+    });
+  }
 
   const create = (version: keyof typeof CREATE_RULES) => async (ctx: Context) => {
     const { key, owner, namespace, signal } = ctx.state;
@@ -52,7 +65,7 @@ export function sandboxRoutes(api: Api) {
       ctx,
       await (once
         ? idempotency.once(`${owner}/${once}`, { version, body }, work, signal)
-        : work.run(randomUUID(), signal)),
+        : withoutKey(work, signal)),
     );
     ctx.status = 201;
   };

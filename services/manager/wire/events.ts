@@ -15,7 +15,7 @@ export const listOf = <T extends z.ZodType>(item: T) =>
 export const limit = z.coerce.number().int().min(1).max(100);
 
 export const EventQuery = z.object({
-  offset: z.coerce.number().int().min(0).default(0),
+  offset: z.coerce.number().int().min(0).max(10_000).default(0),
   limit: limit.default(10),
   orderAsc: z.stringbool().default(false),
   types: listOf(eventType),

@@ -33,6 +33,14 @@ describe('the end of a sandbox', () => {
     });
   });
 
+  it('is put down to its node when the container was gone after a restart of that', () => {
+    const reasons = ['Unknown', 'ContainerStatusUnknown', 'Error'].map((reason) => {
+      const pod = aPod({ state: { terminated: { reason, exitCode: 255 } } });
+      return endingOf(aClaimed(), pod).reason;
+    });
+    expect(reasons).to.eql(['node_lost', 'node_lost', 'exited']);
+  });
+
   it('does not come when an unclaimed container restarts', () => {
     expect(endingOf(aMember(aPool()), restarted)).to.equal(undefined);
   });

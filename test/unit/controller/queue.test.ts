@@ -1,3 +1,5 @@
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { expect } from 'chai';
 import { Queue } from '../../../services/controller/queue.ts';
 import { KubeError } from '../../../services/lib/kube/errors.ts';
@@ -44,6 +46,21 @@ describe('a work queue', () => {
     await started(2);
     runs[1].finish({});
     expect(await started(3)).to.eql(['a', 'b', 'a']);
+  });
+
+  it('lets go of its reconciler once it is stopped, whatever was planned', async () => {
+    const stopped = () => {
+      const [stop, reconcile] = [new AbortController(), async () => ({})];
+      const queue = new Queue('test', reconcile, 1, stop.signal);
+      queue.add('before', 60_000);
+      // An abort's own reason would keep the frames of this call.
+      stop.abort('over');
+      queue.add('after', 60_000);
+      return new WeakRef(reconcile);
+    };
+    const reconciler = stopped();
+    setFlagsFromString('--expose-gc');
+    await until(() => (runInNewContext('gc')(), !reconciler.deref()), 1500);
   });
 
   it('does not take a wait of a month for no wait', async () => {

@@ -59,6 +59,12 @@ describe('an update in place', () => {
     expect(progressOf(sandbox, pod).reason).to.equal('Succeeded');
   });
 
+  it('takes a new pod for another limit on processes', () => {
+    const metadata = { annotations: { 'sandbar.dev/max-processes': '100' } };
+    const limited = merged(sandbox, { spec: { template: { metadata } } });
+    expect(planInPlace(limited, podOf(sandbox)).forbidden).to.equal(true);
+  });
+
   it('moves a request that was only implied by its limit', () => {
     const [small, large] = ['1', '2'].map((cpu) =>
       withMain(sandbox, { resources: { limits: { cpu } } }),
