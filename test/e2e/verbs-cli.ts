@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { buffer, text } from 'node:stream/consumers';
+import { register } from 'prom-client';
 import { normalize } from '../../services/cli/argv.ts';
 import { complain } from '../../services/cli/output/text.ts';
 import { program } from '../../services/cli/program.ts';
@@ -10,7 +11,9 @@ export const MAIN = ['--import=tsx', 'services/cli/main.ts'];
 /** Runs `sandbar` in this process, which saves its start. One at a time: it borrows the console. */
 export async function sandbar(...given: string[]) {
   const words = normalize(given);
-  const command = await program(words[0]);
+  // Mocha requires our modules, so `import()` loads them a second time, with the same metrics.
+  register.clear();
+  const command = await program(words[0]).finally(() => register.clear());
   const { log, error } = console;
   const said = { stdout: '', stderr: '' };
   console.log = (line) => (said.stdout += `${line}\n`);
