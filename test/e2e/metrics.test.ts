@@ -1,56 +1,17 @@
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
-import { kubectl } from '../../infra/local/index.ts';
-import { manifestsOf } from '../../infra/sandbar.ts';
-import { PODS, SECRETS } from '../../services/lib/kube/resources.ts';
-import { createNamespace, kube, temporaryPools } from '../support/cluster.ts';
-import { samplesIn, scrape, tokenIn } from '../support/metrics.ts';
+import { temporaryPools } from '../support/cluster.ts';
+import { samplesIn } from '../support/metrics.ts';
 import { baseImage } from './images.ts';
-import { forwardTo } from './port-forward.ts';
-import { SYSTEM } from './rollout.ts';
+import { scrapeServices, synthesized } from './monitoring.ts';
 
-const SERVICES = { apiVersion: 'v1', kind: 'Service', plural: 'services' };
-
-const synthesized = (kind) =>
-  manifestsOf({
-    ...{ domain: 'a.test', ingress: { className: 'other' }, image: { registry: 'r.test' } },
-    monitoring: { serviceMonitors: true, alerts: true, dashboard: true },
-  })
-    .flat()
-    .filter((object) => object.kind === kind);
-
-const selecting = (labels) => ({
-  namespace: SYSTEM,
-  labelSelector: Object.entries(labels)
-    .map((pair) => pair.join('='))
-    .join(),
-});
-
-/** Does with a ServiceMonitor what the Prometheus Operator would. */
-async function samplesFor({ spec: { selector, endpoints } }, token) {
-  const [{ port, path, scheme = 'http', bearerTokenFile, tlsConfig }] = endpoints;
-  const isScraped = ({ name }) => name === port;
-  const services = await kube.list(SERVICES, selecting(selector.matchLabels));
-  const { metadata, spec } = services.items.find((each) => each.spec.ports.some(isScraped));
-  const options = { token: bearerTokenFile && token, servername: tlsConfig?.serverName };
-  if (tlsConfig) {
-    const { name, key } = tlsConfig.ca.secret;
-    options.ca = atob((await kube.get(SECRETS, `${SYSTEM}/${name}`)).data[key]);
-  }
-
-  const samples = [];
-  for (const pod of (await kube.list(PODS, selecting(spec.selector))).items) {
-    if (pod.metadata.deletionTimestamp) continue;
-    const { address, close } = await forwardTo(pod, spec.ports.find(isScraped).targetPort);
-    const { status, text } = await scrape(`${scheme}://${address}${path}`, options).finally(close);
-    expect(status, text).to.equal(200);
-    const types = text.match(/^# TYPE \w+/gm);
-    expect(types).to.eql([...new Set(types)]);
-    const target = { job: metadata.name, pod: pod.metadata.name };
-    for (const { name, labels, value } of [{ name: 'up', value: 1 }, ...samplesIn(text)])
-      samples.push({ name, value, labels: { ...target, ...labels } });
-  }
-  return samples;
+function samplesOf({ text, ...target }) {
+  const types = text.match(/^# TYPE \w+/gm);
+  expect(types).to.eql([...new Set(types)]);
+  return [{ name: 'up', value: 1 }, ...samplesIn(text)].map((sample) => ({
+    ...sample,
+    labels: { ...target, ...sample.labels },
+  }));
 }
 
 /** What a query names that is not served: by each job, its metrics, their labels and its `=` values. */
@@ -80,26 +41,18 @@ function unserved(samples, query, legend) {
 
 describe('the metrics of the running services', () => {
   const newPool = temporaryPools();
-  let namespace, sandbox, samples;
+  let sandbox, samples;
 
   before(async () => {
-    namespace = await createNamespace();
-    const [token, pool] = await Promise.all([
-      tokenIn(process.env.KUBECONFIG, namespace, true),
-      newPool({ namespace, container: { image: await baseImage() } }),
-    ]);
+    const pool = await newPool({ container: { image: await baseImage() } });
     sandbox = await Sandbox.create((await pool.full()).name);
     await sandbox.pause();
     await sandbox.connect();
     await sandbox.pause();
     expect(await sandbox.isRunning()).to.equal(false);
-    const monitors = synthesized('ServiceMonitor');
-    samples = (await Promise.all(monitors.map((each) => samplesFor(each, token)))).flat();
+    samples = (await scrapeServices()).flatMap(samplesOf);
   });
-  after(async () => {
-    await sandbox?.kill();
-    await kubectl(['delete', 'clusterrolebinding', namespace]);
-  });
+  after(() => sandbox?.kill());
 
   it('have all that the alerts use', () => {
     const { rules } = synthesized('PrometheusRule')[0].spec.groups[0];

@@ -9,6 +9,7 @@ import { decodeKey } from '../../services/manager/keys/encoding.ts';
 import { api, extensions } from '../support/api.ts';
 import { kube } from '../support/cluster.ts';
 import { rejection } from '../support/until.ts';
+import { scrapeServices } from './monitoring.ts';
 import { servicePods, SYSTEM } from './rollout.ts';
 import { piped } from './verbs-cli.ts';
 
@@ -88,19 +89,7 @@ describe("a team's key, with the SDK", () => {
     const logs = await Promise.all(
       pods.map(({ metadata }) => kubectl(['logs', '-n', SYSTEM, metadata.name])),
     );
-    const metrics = await Promise.all(
-      pods.flatMap(({ metadata, spec }) =>
-        (spec.containers[0].ports ?? [])
-          .filter(({ name }) => name === 'metrics')
-          .map(({ containerPort }) =>
-            kubectl([
-              'get',
-              '--raw',
-              `/api/v1/namespaces/${SYSTEM}/pods/${metadata.name}:${containerPort}/proxy/metrics`,
-            ]),
-          ),
-      ),
-    );
+    const metrics = await scrapeServices();
     const runtimeLog = await api('GET', `/v2/sandboxes/${sandbox.sandboxId}/logs`, key);
     const all = JSON.stringify([
       logs,
