@@ -75,7 +75,8 @@ export class Link {
         { ...logFieldsOf(idsOf(exchange)), sandbox: this.id, port, code },
         'A sandbox did not reply',
       );
-      await this.#confirm(notFound);
+      // After a failed dial nothing has been sent, so the request can follow the sandbox to a new pod.
+      await this.#confirm(error instanceof DialError ? undefined : notFound);
       throw error instanceof DialError ? new PortClosed(this.id, port) : badReply(this.id, port);
     } finally {
       this.#exchanges.delete(exchange);

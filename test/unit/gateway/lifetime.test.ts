@@ -3,10 +3,12 @@ import http, { type ServerResponse } from 'node:http';
 import net from 'node:net';
 import { text } from 'node:stream/consumers';
 import { expect } from 'chai';
+import { Moved } from '../../../services/gateway/refusals.ts';
+import { Link } from '../../../services/gateway/upstream/link.ts';
 import { Links } from '../../../services/gateway/upstream/links.ts';
 import { Cache } from '../../../services/lib/kube/cache.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
-import { cleanUp, gatewayTo, GET, serve, serveHttp, until } from './rig.ts';
+import { cleanUp, gatewayTo, GET, HOST, listen, serve, serveHttp, until } from './rig.ts';
 import { claimed } from './sandboxes.ts';
 
 /** A server that leaves every request open. */
@@ -47,6 +49,21 @@ describe("the life of the gateway's connections", function () {
     expect(await response.json()).to.include({ message: 'The sandbox was not found', code: 502 });
     await until(() => stranger!.destroyed);
     expect(stranger!.bytesRead).to.equal(0);
+  });
+
+  it('may be tried again when the pod has gone while it was dialled', async () => {
+    const verdicts = ['holds', 'lost'];
+    const tenancy = { check: async () => verdicts.shift() };
+    const link = new Link({ id: 'box', pod: { podIP: HOST }, tenancy, http1Ports: [] });
+    const port = await freePort();
+    let failure;
+    const { url } = await listen((exchange) =>
+      link.forward(exchange, exchange.request, port).catch((error) => {
+        throw (failure = error);
+      }),
+    );
+    await fetch(url);
+    expect(failure).to.be.instanceOf(Moved);
   });
 
   it('shares no Link between pods at one address', () => {
