@@ -35,7 +35,7 @@ await build({
       "import { createRequire as bundleRequire } from 'node:module';",
       'const require = bundleRequire(import.meta.url);',
       // One of them uses `punycode`, and Node's warning would be the only line of a log that is not JSON.
-      'process.noDeprecation = true;',
+      'process.noDeprecation ||= true;',
     ].join(' '),
   },
   logLevel: 'warning',
