@@ -24,12 +24,6 @@ export function http2Body(stream: Http2Stream): Body {
   return { stream, trailers: () => (stream.rstCode ? undefined : trailers) };
 }
 
-/** Lets a head leave in one packet with as much of its body as has already arrived. */
-export function batchWrites(socket: Writable): void {
-  socket.cork();
-  setImmediate(() => socket.uncork());
-}
-
 /** Not flushHeaders(), which in some versions of Node garbles headers that are not ASCII. */
 export const flushHead = (message: OutgoingMessage): void => void message.write('', 'latin1');
 

@@ -2,7 +2,8 @@ import { ServerResponse, STATUS_CODES, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { batchWrites, copy, flushHead, http1Body } from './body.ts';
+import { batchWrites, nextBatch } from './batch.ts';
+import { copy, flushHead, http1Body } from './body.ts';
 import { Ending } from './ending.ts';
 import { callerLeft, type Exchange, type Reply, type Request } from './exchange.ts';
 import {
@@ -117,7 +118,11 @@ export class Http1Exchange implements Exchange {
     const { response } = this;
     if (this.isLast()) response.shouldKeepAlive = false;
     response.writeHead(reply.status, statusTextOf(reply), rawOf(this.#headersOf(reply)));
-    if (Buffer.isBuffer(reply.body)) return void response.end(reply.body);
+    if (Buffer.isBuffer(reply.body)) {
+      // `end` would uncork the socket.
+      await nextBatch();
+      return void response.end(reply.body);
+    }
     if (reply.body) {
       batchWrites(this.#socket);
       flushHead(response);

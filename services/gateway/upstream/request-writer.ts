@@ -1,7 +1,8 @@
 import type { Socket } from 'node:net';
 import { Writable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { batchWrites, copy, type Body } from '../http/body.ts';
+import { batchWrites } from '../http/batch.ts';
+import { copy, type Body } from '../http/body.ts';
 import type { Request } from '../http/exchange.ts';
 import { isToken, linesOf, valueOf, valuesOf, without, type Headers } from '../http/headers.ts';
 
@@ -66,12 +67,12 @@ export function writeRequest(request: Request, socket: Socket): Promise<void> | 
   const length = valueOf(request.headers, 'content-length');
   const head = headOf(request, length !== undefined);
   if (!body && Number(length) > 0) throw new Error('The body is shorter than it says');
+  batchWrites(socket);
   if (!body) return void socket.write(head, 'latin1');
   const hasArrived = Number(length) > 0 && body.stream.readableLength === Number(length);
   if (hasArrived) {
     return void socket.write(head + (body.stream.read() as Buffer).toString('latin1'), 'latin1');
   }
-  batchWrites(socket);
   socket.write(head, 'latin1');
   return length === undefined
     ? writeChunked(body, socket)
