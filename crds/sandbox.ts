@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { blueprint, ONE_TEMPLATE } from './blueprint.ts';
-import { conditions, count, observedGeneration, rules, time } from './fields.ts';
+import { conditions, count, observedGeneration, rules, strings, time } from './fields.ts';
 import { AGE, type Kind, type ObjectOf } from './kind.ts';
 import { LABEL } from './labels.ts';
 import { schedules } from './sleep.ts';
@@ -86,6 +86,9 @@ const status = z
       .describe('The pod, which has the name of the Sandbox.'),
     nodeName: z.string().optional().describe('The node that the sandbox is on.'),
     sandboxIp: z.string().optional().describe('The address of the sandbox.'),
+    limits: strings()
+      .optional()
+      .describe("The first container's limits in its latest pod, the default ones included."),
     updateRevision: z.string().optional().describe('A hash of the template.'),
     upgradeHash: z.string().optional().describe('A hash of what the last upgrade was asked to do.'),
     pause: pauseStatus.optional().describe('From the start of a pause to the end of the resume.'),

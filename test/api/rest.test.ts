@@ -44,6 +44,7 @@ describe('the REST API', () => {
       state: 'running',
       cpuCount: 2,
       memoryMB: 1024,
+      diskSizeMB: 20 * 1024,
     });
     expect(body.metadata).to.include({
       'any key': 'välue',

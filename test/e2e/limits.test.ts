@@ -70,6 +70,18 @@ describe('a sandbox that takes all that it can', () => {
     expect(sizes.split(/\s+/).slice(1)).to.eql(['64M', '8M']);
   });
 
+  it('shows them to its owner, also while it has no pod', async () => {
+    expect((await hog.getInfo()).memoryMB).to.equal(MEMORY_MIB);
+    const sandbox = await Sandbox.create();
+    try {
+      expect((await sandbox.getInfo()).memoryMB).to.equal(2048);
+      await sandbox.pause({ keepMemory: false });
+      expect(await sandbox.getInfo()).to.include({ state: 'paused', memoryMB: 2048 });
+    } finally {
+      await sandbox.kill();
+    }
+  });
+
   it('runs out of processes, is told so, and can still be paused and cleaned up', async () => {
     expect(await output(forker, PIDS_MAX)).to.equal(`${PROCESSES}`);
     let made = '';

@@ -16,7 +16,7 @@ import { notReady, type Change } from './status.ts';
 import { speaksTls } from './tls.ts';
 
 export interface Observation {
-  /** Where the pod is, and the conditions Ready and RuntimeInitialized. */
+  /** Where the pod is, its limits, and the conditions Ready and RuntimeInitialized. */
   readonly change: Change;
   readonly ready: Verdict;
   readonly againInMs?: number;
@@ -72,5 +72,6 @@ export async function observe(
     : (startup ?? notReady('PodReady', waiting));
   const ready = (podReady.holds && lacking) || podReady;
   const verdicts = { Ready: ready, RuntimeInitialized: initialized };
-  return { change: { ...place, verdicts }, ready, againInMs };
+  const limits = pod.spec?.containers[0]?.resources?.limits;
+  return { change: { ...place, limits, verdicts }, ready, againInMs };
 }

@@ -17,11 +17,12 @@ function envdVersionOf(object: Sandbox | SandboxSet): string {
   );
 }
 
-/** The first container's limits, else its requests, else 0. */
+/** The first container's limits, else its requests, else 0. A default limit shows only in a pod. */
 export function presentMachine(object: Sandbox | SandboxSet) {
   const { limits, requests } = object.spec.template?.spec?.containers?.[0]?.resources ?? {};
+  const amounts = { ...requests, ...(object as Sandbox).status?.limits, ...limits };
   const amount = (name: string, unit: number): number =>
-    Math.ceil(parseQuantity(limits?.[name] ?? requests?.[name] ?? 0) / unit) || 0;
+    Math.ceil(parseQuantity(amounts[name] ?? 0) / unit) || 0;
   return {
     cpuCount: amount('cpu', 1),
     memoryMB: amount('memory', 2 ** 20),
