@@ -73,7 +73,8 @@ describe('a real Pulumi stack (needs the pulumi CLI and its Kubernetes provider)
   });
 
   it('changes nothing on a second up', async () => {
-    await stack.pulumi('up', '--yes', '--expect-no-changes');
+    // Waiting for a CRD that it adopts, the provider can record the copy from before its own write.
+    await stack.pulumi('up', '--yes', '--refresh', '--expect-no-changes');
   });
 
   it('keeps the key and secret config out of its state', async () => {
