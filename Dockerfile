@@ -80,8 +80,14 @@ FROM ${NODE_IMAGE} AS base
 # `npm install -g` work without sudo and without touching Debian's own packages.
 RUN apt-get update \
   && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-    ca-certificates curl git less netbase procps python3 python3-venv sudo \
+    build-essential bzip2 ca-certificates curl file fuse3 gh git gnupg iproute2 iputils-ping jq \
+    less libffi-dev libssl-dev media-types netbase openssh-client patch pkgconf procps python3 \
+    python3-dev python3-setuptools python3-venv python3-wheel socat sudo tzdata unzip wget \
+    xz-utils zip zlib1g-dev \
   && rm -r /var/lib/apt/lists/* \
+  && { command -v yarn || npm install --global --cache /tmp/npm yarn@1.22.22; } \
+  && rm -rf /tmp/npm /tmp/node-compile-cache \
+  && ln -sf node /usr/local/bin/nodejs \
   && python3 -m venv --system-site-packages /usr/local \
   && if id node >/dev/null 2>&1; then userdel --remove node; fi \
   && useradd --create-home --uid 1000 --shell /bin/bash --groups sudo user \
