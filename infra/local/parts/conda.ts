@@ -13,6 +13,8 @@ const CONDA_PARTS = {
   addons: ['cni-plugins=1.3.0', 'coredns=1.8.4', 'traefik=3.7.1'],
   store: ['seaweedfs=4.18'],
   node: ['nodejs=24.16.0'],
+  // For the tests' Python clients. Harbor needs a newer Python than many hosts have.
+  python: ['python=3.13.16', 'uv=0.12.21'],
   // The gateway's benchmark: its fastest peer, and the load.
   proxies: ['nginx=1.31.1', 'wrk=4.2.0'],
 };
