@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { Injection } from '../../crds/injection.ts';
 import { capacityPolicy, cronPolicy, scalingFields } from '../../crds/pool-autoscaler.ts';
 import { ANY_ACCOUNT, PRIVILEGES } from '../../crds/privileges.ts';
+import { SHIPPED_TEMPLATES } from '../images/shipped.ts';
 import { ImageOverride } from './image.ts';
 import { affinity, tolerations } from './kubernetes.ts';
 import { annotations, labels, namespace, objectName, port, resources, section } from './values.ts';
@@ -22,23 +23,28 @@ const Autoscaler = section({
   description: 'The spec of a [PoolAutoscaler](autoscaling.md) for it, without `scaleTargetRef`.',
 });
 
-/** One entry of `pools`. */
-export const PoolSection = section({
+const DEFAULT_REPLICAS = 2;
+const DEFAULT_RESOURCES: z.output<typeof resources> = { limits: { cpu: '2', memory: '2Gi' } };
+const SHIPPED_NAMES = SHIPPED_TEMPLATES.map(({ name }) => name);
+
+const PoolKeys = section({
   name: namespace.describe('The E2B template ID.'),
   namespace: namespace
     .default('default')
     .describe(
       'Made and labelled for you, unless it is `default`. List one that is already yours under `namespaces`, with `create: false`.',
     ),
-  image: ImageOverride.describe(
-    'A whole reference, or parts such as `{repository: sandbar-base}`.',
+  image: ImageOverride.optional().describe(
+    "A whole reference, or parts such as `{repository: sandbar-base}`. Without it, the pool is [the template of that name](images.md#templates) that Sandbar ships, with that one's `readyPort` and `resources`.",
   ),
   replicas: z
     .int()
     .min(0)
     .max(100_000)
     .optional()
-    .describe('How many stay warm. Required unless `autoscaler` or `autoscaled` is set.'),
+    .describe(
+      'How many stay warm. Required with `image`, and otherwise 2, unless `autoscaler` or `autoscaled` is set.',
+    ),
   autoscaler: Autoscaler.optional(),
   autoscaled: z
     .boolean()
@@ -54,7 +60,7 @@ export const PoolSection = section({
     .describe(
       'A member is handed out only once `/health` answers there: 49999 for the code interpreter.',
     ),
-  resources: resources.default({ limits: { cpu: '2', memory: '2Gi' } }).meta({
+  resources: resources.optional().meta({
     whole: true,
     description:
       'Of the container. Limits of 2 and 2Gi when unset. A request that is left out [follows its limit](limits.md#requests).',
@@ -72,7 +78,30 @@ export const PoolSection = section({
   affinity: affinity.meta({ whole: true, description: 'As in a pod.' }).optional(),
   podLabels: labels.optional().describe('For its pods.'),
   podAnnotations: annotations.optional().describe('For its pods.'),
-}).refine(
+});
+
+/** Fills in what a pool leaves out. One with no image takes the shipped template of its name. */
+function withPoolDefaults(pool: z.output<typeof PoolKeys>, context: z.RefinementCtx) {
+  const { image, replicas, autoscaler, autoscaled, readyPort, resources } = pool;
+  if (image) return { ...pool, image, resources: resources ?? DEFAULT_RESOURCES };
+
+  const template = SHIPPED_TEMPLATES.find(({ name }) => name === pool.name);
+  if (!template) {
+    const message = `is required, unless the pool is one of ${SHIPPED_NAMES.join(', ')}`;
+    context.addIssue({ code: 'custom', path: ['image'], message });
+    return z.NEVER;
+  }
+  return {
+    ...pool,
+    image: ImageOverride.parse({ repository: template.repository }),
+    replicas: replicas ?? (autoscaler || autoscaled ? undefined : DEFAULT_REPLICAS),
+    readyPort: readyPort ?? template.readyPort,
+    resources: resources ?? template.resources ?? DEFAULT_RESOURCES,
+  };
+}
+
+/** One entry of `pools`. */
+export const PoolSection = PoolKeys.transform(withPoolDefaults).refine(
   ({ replicas, autoscaler, autoscaled }) =>
     [replicas !== undefined, autoscaler, autoscaled].filter(Boolean).length === 1,
   {
@@ -83,7 +112,7 @@ export const PoolSection = section({
 
 export const PoolsSection = z
   .array(PoolSection)
-  .prefault([{ name: 'base', image: { repository: 'sandbar-base' }, replicas: 2 }])
+  .prefault([{ name: 'base' }])
   .meta({
     hideDefault: true,
     description: 'Warm pools. When unset: `base`, with 2 of `sandbar-base`.',

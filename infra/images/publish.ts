@@ -5,7 +5,7 @@ import { z } from 'zod';
 import { imageReference, ImageSection } from '../config/image.ts';
 import { onPath, run, runForProgress } from '../local/host/command.ts';
 import { say, step } from '../local/host/progress.ts';
-import { PROJECT_ROOT, type ImageTarget } from '../local/images/product.ts';
+import { PROJECT_ROOT } from '../local/images/product.ts';
 import {
   BUILDERS,
   findBuilder,
@@ -14,14 +14,8 @@ import {
   type ImageBuilder,
   type ImagePlan,
 } from './builders.ts';
+import { fullTargetOf, IMAGE_TARGETS, SHIPPED_IMAGES, type ImageTarget } from './shipped.ts';
 import { pin, readPins } from './tags.ts';
-
-/** The repository that the config expects each of the Dockerfile's targets in. */
-export const REPOSITORIES: Record<ImageTarget, string> = {
-  sandbar: 'sandbar',
-  base: 'sandbar-base',
-  'code-interpreter': 'sandbar-code-interpreter',
-};
 
 /** The architectures that our images can be built for. */
 export const ARCHITECTURES = ['amd64', 'arm64'] as const;
@@ -94,7 +88,7 @@ async function runPlan(
 
 /** Builds the Dockerfile's targets, pushes them or loads them into kind, pins them, and returns their names. */
 export async function publishImages(options: PublishOptions): Promise<string[]> {
-  const { kind, buildArgs = {}, targets = Object.keys(REPOSITORIES) as ImageTarget[] } = options;
+  const { kind, buildArgs = {}, targets = IMAGE_TARGETS } = options;
   const settings = imageSettings(options);
   // A damaged file should not cost a build.
   readPins();
@@ -109,9 +103,9 @@ export async function publishImages(options: PublishOptions): Promise<string[]> 
 
   const references = [];
   for (const target of targets) {
-    const reference = imageReference(settings, { repository: REPOSITORIES[target] });
+    const reference = imageReference(settings, { repository: SHIPPED_IMAGES[target].repository });
     const flags = [
-      `--target=${target}`,
+      `--target=${fullTargetOf(target)}`,
       `--platform=${architectures.map((each) => `linux/${each}`).join()}`,
       ...Object.entries(buildArgs).map(([name, value]) => `--build-arg=${name}=${value}`),
       PROJECT_ROOT,

@@ -1,5 +1,5 @@
-import { PORTS } from '../../crds/ports.ts';
 import type { Config } from '../config/index.ts';
+import { SHIPPED_TEMPLATES, type ImageTarget } from '../images/shipped.ts';
 import { install, type Charts } from '../rollout/install.ts';
 import { GVISOR, INGRESS_CLASS, STORAGE_CLASS } from './addons/addons.ts';
 import type { Cluster } from './cluster.ts';
@@ -41,52 +41,41 @@ async function ensureStoreVolume(cluster: Cluster): Promise<void> {
 export const ROLLOUT_TIMEOUT_MS = 180_000;
 
 /** The reference of each image that an install on the embedded cluster runs. */
-export interface LocalImages {
-  readonly sandbar: string;
-  readonly base: string;
-  readonly store: string;
-  readonly interpreter?: string;
-}
+export type LocalImages = Readonly<
+  Record<'sandbar' | 'base' | 'store', string> & Partial<Record<ImageTarget, string>>
+>;
+
+/** A pool for each shipped template whose image is there. */
+const poolsOf = (images: LocalImages) =>
+  SHIPPED_TEMPLATES.flatMap(({ target, repository: _, ...pool }) => {
+    const image = images[target];
+    return image ? [{ ...pool, image, replicas: target === 'base' ? 2 : 1 }] : [];
+  });
 
 /** Far above the default, so that dozens of sandboxes fit on two cores. */
 const OVERCOMMIT = { cpu: 80, memory: 64, disk: 1000, defaultCpus: 0 };
 
 /** The config of an embedded cluster, given a reference for each image. */
-export const configFor = (
-  cluster: Cluster,
-  { sandbar, base, store, interpreter }: LocalImages,
-) => ({
+export const configFor = (cluster: Cluster, images: LocalImages) => ({
   domain: domainOf(cluster),
   image: { registry: 'localhost' },
-  workloads: { image: sandbar },
+  workloads: { image: images.sandbar },
   ingress: { className: INGRESS_CLASS, secretName: TLS_SECRET },
   state: {
-    bundled: { image: store, storageClassName: STORE_CLASS, size: STORE_SIZE },
+    bundled: { image: images.store, storageClassName: STORE_CLASS, size: STORE_SIZE },
     insecureRegistries: [NETWORK.registry],
   },
   // Its kubelet evicts nobody over the disk, which is mostly the machine's own files.
   isolation: { overcommit: OVERCOMMIT, pressure: { diskPercent: 1, inodePercent: 1 } },
   agentless: { runtimeClasses: [GVISOR.metadata.name] },
   builds: {
-    baseImage: base,
+    baseImage: images.base,
     localImages: ['localhost/*', ...(cluster.settings.offline ? ['docker.io/*'] : [])],
   },
   // The one in examples/kubernetes/security-profile.yaml.
   egress: { secrets: [{ namespace: 'default', name: 'example-api' }] },
   volumes: { storageClassName: STORAGE_CLASS },
-  pools: [
-    { name: 'base', image: base, replicas: 2 },
-    ...(interpreter
-      ? [
-          {
-            name: 'code-interpreter-v1',
-            image: interpreter,
-            replicas: 1,
-            readyPort: PORTS.sandbox.interpreter,
-          },
-        ]
-      : []),
-  ],
+  pools: poolsOf(images),
 });
 
 /** Installs as on any cluster, then adds the domain's certificate. */

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 import { parseConfig } from '../config/index.ts';
+import type { ImageTarget } from '../images/shipped.ts';
 import { trySandbox } from '../rollout/client.ts';
 import { synthesize } from '../rollout/install.ts';
 import { isWorkload, type ObjectRef } from '../rollout/objects.ts';
@@ -42,6 +43,10 @@ export interface UpOptions extends ClusterOptions {
   readonly kubernetes?: KubernetesVersion;
   /** Whether to build the code interpreter and keep a pool of it. @default true */
   readonly interpreter?: boolean;
+  /** Further images to build and keep a pool of, such as `desktop`. @default none */
+  readonly with?: readonly ImageTarget[];
+  /** Whether the sandboxes' images get their heaviest parts, as published ones do. @default false */
+  readonly full?: boolean;
   /** @default as many as there are, or 1 */
   readonly nodes?: number;
 }
@@ -56,7 +61,7 @@ const partsFor = ({ kubernetes }: ClusterChoices): CondaPart[] => [
 /** Brings a cluster to run the checkout's code, doing only what is not done yet. */
 export async function up(options: UpOptions = {}): Promise<ClusterEnv> {
   const cluster = new Cluster(options);
-  const { nodes, interpreter = true } = options;
+  const { nodes } = options;
   if (nodes !== undefined && !(Number.isInteger(nodes) && nodes >= 1 && nodes <= MAX_NODES)) {
     throw new Error(`A cluster has from 1 to ${MAX_NODES} nodes, not ${nodes}.`);
   }
@@ -76,7 +81,7 @@ export async function up(options: UpOptions = {}): Promise<ClusterEnv> {
 
     const [, { config, charts }] = await allFinished([
       ensureKubernetes(cluster),
-      prepareInstall(cluster, interpreter),
+      prepareInstall(cluster, options),
     ]);
     await deploy(cluster, config, charts);
     // Afterwards, so that a new cluster has Sandbar's own pods and their data on its first node.
@@ -163,7 +168,11 @@ async function waitForApi(cluster: Cluster): Promise<void> {
 }
 
 /** Builds and loads the images, and synthesizes the objects that name them. */
-async function prepareInstall(cluster: Cluster, withInterpreter: boolean) {
+async function prepareInstall(cluster: Cluster, options: UpOptions) {
+  const { interpreter = true, full } = options;
+  const further = new Set(options.with);
+  if (interpreter) further.add('code-interpreter');
+
   // These go first, so that the add-ons start while the large images load.
   const system = loadSystemImages(cluster);
   async function load(name: string, build: Promise<string>) {
@@ -172,16 +181,19 @@ async function prepareInstall(cluster: Cluster, withInterpreter: boolean) {
   }
 
   const builds = [buildProduct('base'), buildProduct('sandbar')] as const;
-  // Last, because it reuses stages of both.
-  const buildInterpreter = () => Promise.all(builds).then(() => buildProduct('code-interpreter'));
-  const [base, sandbar, store, interpreter] = await allFinished([
-    load('base', builds[0]),
+  // Last, because they reuse stages of both.
+  const buildLater = (target: ImageTarget) =>
+    Promise.all(builds).then(() => buildProduct(target, { full }));
+  const [base, sandbar, store, others] = await allFinished([
+    load('base', full ? buildLater('base') : builds[0]),
     load('sandbar', builds[1]),
     load('seaweedfs', buildSeaweed()),
-    withInterpreter ? load('code-interpreter', buildInterpreter()) : undefined,
+    allFinished(
+      [...further].map(async (target) => [target, await load(target, buildLater(target))]),
+    ),
   ]);
 
-  const input = configFor(cluster, { base, sandbar, store, interpreter });
+  const input = configFor(cluster, { ...Object.fromEntries(others), base, sandbar, store });
   await writeFile(cluster.path('sandbar.yaml'), stringify(input));
   const config = parseConfig(input);
   return { config, charts: await synthesize(config) };

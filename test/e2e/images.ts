@@ -1,4 +1,7 @@
 import { join } from 'node:path';
+import type { ImageTarget } from '../../infra/images/shipped.ts';
+import { Cluster } from '../../infra/local/cluster.ts';
+import { imageRef, loadImage } from '../../infra/local/images/load.ts';
 import { buildProduct } from '../../infra/local/images/product.ts';
 import { buildImage } from '../../infra/local/index.ts';
 import { SANDBOX_SETS } from '../../services/domain/kinds.ts';
@@ -13,6 +16,12 @@ async function imageOfPool(name: string) {
 
 export const baseImage = () => imageOfPool('base');
 export const interpreterImage = () => imageOfPool('code-interpreter-v1');
+
+/** Builds one of the images that Sandbar ships, and loads it into the cluster. */
+export async function shippedImage(target: ImageTarget, options?: { full: boolean }) {
+  const id = await buildProduct(target, options);
+  return loadImage(new Cluster(), id, imageRef(target, id));
+}
 
 /** Builds the folder of that name under images/, once, and loads it into the cluster. */
 export function testImage(name: string, buildArgs?: Record<string, string>) {

@@ -1,6 +1,7 @@
 // The images that the embedded cluster runs: the bases, and the project's own. Each build returns an
 // image's ID.
 import path from 'node:path';
+import { fullTargetOf, SHIPPED_IMAGES, type ImageTarget } from '../../images/shipped.ts';
 import { condaPath, installConda } from '../parts/conda.ts';
 import { installDebian, toolsPath } from '../parts/debian.ts';
 import { buildOnce, hashFiles } from './buildah.ts';
@@ -32,22 +33,14 @@ export async function baseImages() {
 
 export const PROJECT_ROOT = path.resolve(import.meta.dirname, '../../..');
 
-const COMMON = ['package.json', 'package-lock.json', 'tsconfig.json', 'scripts/bundle.mjs', 'crds'];
-
-/** Each target of the Dockerfile, and all that its content depends on in the checkout. */
-const TARGETS = {
-  sandbar: [...COMMON, 'services'],
-  base: [],
-  'code-interpreter': [...COMMON, 'services/platform', 'services/protocol', 'services/interpreter'],
-};
-
-/** A target of the project's Dockerfile. */
-export type ImageTarget = keyof typeof TARGETS;
-
-/** Builds a target of the project's Dockerfile and returns the image's ID. */
-export async function buildProduct(target: ImageTarget): Promise<string> {
+/**
+ * Builds one of the project's images and returns its ID.
+ * @param full with its heaviest parts, as `sandbar images` publishes it
+ */
+export async function buildProduct(image: ImageTarget, { full = false } = {}): Promise<string> {
   const dockerfile = path.join(PROJECT_ROOT, 'Dockerfile');
+  const target = full ? fullTargetOf(image) : image;
   const { NODE_IMAGE } = await baseImages();
   const spec = { dockerfile, context: PROJECT_ROOT, target, buildArgs: { NODE_IMAGE } };
-  return buildOnce(target, spec, () => hashFiles(PROJECT_ROOT, TARGETS[target]));
+  return buildOnce(target, spec, () => hashFiles(PROJECT_ROOT, SHIPPED_IMAGES[image].sources));
 }

@@ -1,10 +1,9 @@
 // `sandbar images`.
 import { Command, Option } from 'commander';
 import { BUILDERS } from '../../../infra/images/builders.ts';
-import { ARCHITECTURES, publishImages, REPOSITORIES } from '../../../infra/images/publish.ts';
+import { ARCHITECTURES, publishImages } from '../../../infra/images/publish.ts';
+import { IMAGE_TARGETS } from '../../../infra/images/shipped.ts';
 import { buildArgOption, parseChoices } from '../options.ts';
-
-const TARGETS = Object.keys(REPOSITORIES);
 
 export const imagesCommand = () =>
   new Command('images')
@@ -14,8 +13,8 @@ export const imagesCommand = () =>
     .option('--kind <name>', 'load them into this kind cluster, and push nothing')
     .option(
       '--target <list>',
-      `which of ${TARGETS.join(',')} (default: all)`,
-      parseChoices(TARGETS),
+      `which of ${IMAGE_TARGETS.join(',')} (default: all)`,
+      parseChoices(IMAGE_TARGETS),
     )
     .option(
       '--arch <list>',

@@ -1,6 +1,7 @@
 // `sandbar up` and `sandbar down`, on an embedded cluster or on a context.
 import { Command, Option } from 'commander';
 import { parseConfig, readConfig, type Config } from '../../../infra/config/index.ts';
+import { SHIPPED_TEMPLATES } from '../../../infra/images/shipped.ts';
 import { DEFAULT_VERSION, VERSIONS } from '../../../infra/local/cluster.ts';
 import { HOST } from '../../../infra/local/domain.ts';
 import { invocation, invocationOn } from '../../../infra/local/host/command.ts';
@@ -24,6 +25,7 @@ import {
   integerBetween,
   nameOption,
   needContext,
+  parseChoices,
   type ClusterChoice,
 } from '../options.ts';
 import { refuseStoreChange } from './store.ts';
@@ -37,6 +39,7 @@ interface Options extends ClusterChoice, UpOptions {
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
+const SANDBOX_TARGETS = SHIPPED_TEMPLATES.map(({ target }) => target);
 
 const embeddedOnly = (flags: string, description: string) =>
   new Option(flags, description).conflicts('context').helpGroup('On an embedded cluster:');
@@ -55,6 +58,13 @@ export const upCommand = () =>
       ),
     )
     .addOption(embeddedOnly('--no-interpreter', 'leave out the code interpreter'))
+    .addOption(
+      embeddedOnly(
+        '--with <list>',
+        `more images to keep a pool of: ${SANDBOX_TARGETS.join(',')}`,
+      ).argParser(parseChoices(SANDBOX_TARGETS)),
+    )
+    .addOption(embeddedOnly('--full', 'give the images their heaviest parts, such as R and Java'))
     .addOption(
       embeddedOnly('--nodes <count>', 'as many as there are, or 1').argParser(
         integerBetween(1, MAX_NODES),

@@ -11,8 +11,9 @@ import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { expect } from 'chai';
 import { imageReference } from '../../../infra/config/image.ts';
-import { parseConfig } from '../../../infra/config/index.ts';
+import { parseConfig, parsePool } from '../../../infra/config/index.ts';
 import { publishImages } from '../../../infra/images/publish.ts';
+import { SHIPPED_TEMPLATES } from '../../../infra/images/shipped.ts';
 import { tagOfSources } from '../../../infra/images/tags.ts';
 import { rejection } from '../../support/until.ts';
 
@@ -57,13 +58,12 @@ describe('sandbar images', () => {
 
   it('pushes, for both architectures, the images that a default config pulls', async () => {
     dockerPushing(digestOf('a'));
-    const { image, pools } = configWith();
+    const { image } = configWith();
     const pushed = await publishImages({ registry, buildArgs: { A: '$(b) c' } });
-    const interpreter = imageReference(image, { repository: 'sandbar-code-interpreter' });
+    const pools = SHIPPED_TEMPLATES.map(({ name }) => parsePool({ name }));
     expect(pushed).to.eql([
       imageReference(image),
-      imageReference(image, pools[0].image),
-      interpreter,
+      ...pools.map((pool) => imageReference(image, pool.image)),
     ]);
     expect(calls('docker|buildx|build')[1]).to.include.members([
       '--push',

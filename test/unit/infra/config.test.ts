@@ -23,6 +23,17 @@ describe('the config', () => {
     expect(parseConfig(MINIMAL).pools.map(({ name }) => name)).to.eql(['base']);
   });
 
+  it('makes a pool of a shipped template from its name alone', () => {
+    const name = 'code-interpreter-v1';
+    const poolOf = (keys = {}) => parseConfig({ ...MINIMAL, pools: [{ name, ...keys }] }).pools[0];
+    const image = { repository: 'sandbar-code-interpreter' };
+    expect(poolOf()).to.eql(poolOf({ image, replicas: 2, readyPort: 49999 }));
+    expect(poolOf({ replicas: 0 }).replicas).to.equal(0);
+    expect(poolOf({ autoscaled: true }).replicas).to.equal(undefined);
+    // A new probe would replace the members of a pool that names its own image.
+    expect(poolOf({ image, replicas: 2 }).readyPort).to.equal(undefined);
+  });
+
   it('means the same when it is parsed again', () => {
     const config = readConfig('examples/everything.yaml');
     expect(JSON.parse(JSON.stringify(parseConfig(config)))).to.eql(
