@@ -11,15 +11,16 @@ interface UnpackOptions {
   readonly mode?: number;
 }
 
-/** Unpacks a tar, gzipped or not, into a new folder. No entry can name or reach a place outside it. */
-function unpack(file: string, root: string, { owner, mode }: UnpackOptions): void {
+/**
+ * Unpacks a tar, gzipped or not, into a new folder, but for its symlinks. Without those, no entry can
+ * reach a place outside it. Returns the target of each symlink, by its path.
+ */
+function unpack(file: string, root: string, { owner, mode }: UnpackOptions): Map<string, string> {
   const made = new Map<string, string>();
+  const links = new Map<string, string>();
 
-  /**
-   * Notes a path's kind, and tells whether it is new. No path changes its kind, so a symlink is
-   * never a parent, a hard link's source, or written to.
-   */
-  function isNew(path: string, kind: 'folder' | 'file' | 'link'): boolean {
+  /** Notes a path's kind, and tells whether it is new. */
+  function isNew(path: string, kind: 'folder' | 'file'): boolean {
     const known = made.get(path);
     if (known && known !== kind) {
       throw new Error(
@@ -52,12 +53,9 @@ function unpack(file: string, root: string, { owner, mode }: UnpackOptions): voi
       return setOwnerAndMode(path, entry.mode);
     }
     folder(dirname(path));
+    if (entry.type === 'SymbolicLink') return void links.set(path, entry.linkpath!);
     // Patterns that overlap list a file twice.
-    if (!isNew(path, entry.type === 'SymbolicLink' ? 'link' : 'file')) return;
-    if (entry.type === 'SymbolicLink') {
-      fs.symlinkSync(entry.linkpath!, path);
-      return fs.lchownSync(path, owner.uid, owner.gid);
-    }
+    if (!isNew(path, 'file')) return;
     if (entry.type === 'Link' && made.get(pathInside(entry.linkpath!)) === 'file') {
       fs.linkSync(pathInside(entry.linkpath!), path);
     } else if (['File', 'OldFile', 'ContiguousFile'].includes(entry.type)) {
@@ -78,6 +76,32 @@ function unpack(file: string, root: string, { owner, mode }: UnpackOptions): voi
   folder(root);
   // What it unpacks to is bounded as a RUN's files are, and a file of zeros is no attack.
   list({ file, sync: true, strict: true, maxDecompressionRatio: Infinity, onReadEntry: add });
+  return links;
+}
+
+/**
+ * Makes the symlinks at and under `source`. The SDKs' globs also list what is inside a link to a
+ * folder, so a link replaces the folder that was unpacked in its place. Only a source that names a
+ * link's content, as `link/**` does, stays that folder.
+ */
+function makeLinks(links: ReadonlyMap<string, string>, source: string, owner: FileOwner): void {
+  const made = new Set<string>();
+  const isInLink = (path: string): boolean =>
+    path !== source && (made.has(dirname(path)) || isInLink(dirname(path)));
+  // A link comes before all that is inside it.
+  for (const path of [...links.keys()].sort()) {
+    const isCopied = path === source || path.startsWith(`${source}/`);
+    if (!isCopied || isInLink(path)) continue;
+    const unpacked = fs.lstatSync(path, { throwIfNoEntry: false });
+    if (unpacked?.isDirectory() && path === source) continue;
+    if (unpacked?.isFile()) {
+      throw new Error(`the archive's entry '${basename(path)}' is both a file and a link`);
+    }
+    fs.rmSync(path, { recursive: true, force: true });
+    fs.symlinkSync(links.get(path)!, path);
+    fs.lchownSync(path, owner.uid, owner.gid);
+    made.add(path);
+  }
 }
 
 /** A COPY step, with its variables filled in. */
@@ -122,7 +146,8 @@ function mergeInto(from: string, to: string, owner: FileOwner): void {
     if (errnoOf(error) === 'EISDIR') throw new Error(`${to} is a folder`, { cause: error });
     if (errnoOf(error) !== 'EXDEV') throw error;
     fs.rmSync(to, { force: true });
-    fs.cpSync(from, to, { verbatimSymlinks: true, preserveTimestamps: true });
+    if (stats.isSymbolicLink()) fs.symlinkSync(fs.readlinkSync(from), to);
+    else fs.cpSync(from, to, { preserveTimestamps: true });
     fs.lchownSync(to, owner.uid, owner.gid);
     if (stats.isFile()) fs.chmodSync(to, stats.mode);
   }
@@ -137,8 +162,8 @@ export function copyFromArchive(
   { source, target, workdir, ...attributes }: CopyStep,
 ): void {
   const unpacked = join(dirname(archive), 'files');
-  unpack(archive, unpacked, attributes);
-  const from = join(unpacked, resolve('/', withoutGlob(source)));
+  const from = resolve(join(unpacked, resolve('/', withoutGlob(source))));
+  makeLinks(unpack(archive, unpacked, attributes), from, attributes.owner);
   if (!fs.lstatSync(from, { throwIfNoEntry: false })) {
     throw new Error(`the uploaded files have no '${source}'`);
   }

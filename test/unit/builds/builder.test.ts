@@ -72,15 +72,37 @@ describe('COPY', () => {
     expect(fs.readlinkSync(at('out'))).to.equal('/etc');
   });
 
+  it("keeps a link to a folder, whose content the JS SDK's archive has under it too", () => {
+    const entries = [
+      ['app/link', link('real')],
+      ['app/link/a', 'A'],
+      ['app/link/back', link('..')],
+      ['app/real/a', link('app/link/a', 'Link')],
+      ['app/real/back', link('..')],
+      ['app/gone', link('nowhere')],
+    ];
+    // Older SDKs do not sort, so the link may also come last.
+    for (const [target, given] of Object.entries({
+      one: entries,
+      two: [...entries.slice(1), entries[0]],
+    })) {
+      apply(tarOf(given), 'app', target);
+      const links = ['link', 'real/back', 'gone'].map((name) =>
+        fs.readlinkSync(at(`${target}/${name}`)),
+      );
+      expect([...links, text(`${target}/link/a`)]).to.eql(['real', '..', 'nowhere', 'A']);
+    }
+    apply(tarOf(entries.slice(0, 1)), 'app/link', 'alone');
+    expect(fs.readlinkSync(at('alone'))).to.equal('real');
+    apply(tarOf(entries.slice(0, 3)), 'app/link/**', 'content');
+    expect(fs.readdirSync(at('content'))).to.eql(['a', 'back']);
+  });
+
   it('refuses an archive that reaches outside itself, and writes nothing there', () => {
     fs.writeFileSync(at('victim'), 'whole');
     for (const entries of [
       [['../../victim', 'x']],
       [[at('victim'), 'x']],
-      [
-        ['up', link(root)],
-        ['up/victim', 'x'],
-      ],
       [
         ['file', link(at('victim'))],
         ['file', 'x'],
@@ -97,6 +119,15 @@ describe('COPY', () => {
       );
     }
     expect([text('victim'), fs.existsSync(at('target'))]).to.eql(['whole', false]);
+    apply(
+      tarOf([
+        ['up', link(root)],
+        ['up/victim', 'x'],
+      ]),
+      '.',
+      'target',
+    );
+    expect([text('victim'), fs.readlinkSync(at('target/up'))]).to.eql(['whole', root]);
   });
 
   it('refuses what is no archive, is cut short, or lacks the source', () => {
