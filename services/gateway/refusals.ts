@@ -106,9 +106,13 @@ export const notAwake = (sandboxId: string) =>
 
 // The caller may be a stranger at a public port, so it is not told the figures.
 export const noQuotaToResume = (sandboxId: string) =>
-  new GatewayRefusal(429, "The sandbox is paused, and its owner's quota has no room for it", {
-    sandboxId,
-  });
+  new GatewayRefusal(
+    429,
+    'The sandbox is paused, and its owner has reached the maximum number of concurrent sandboxes that its quota has room for',
+    {
+      sandboxId,
+    },
+  );
 
 export const tooManyHeld = (sandboxId: string) =>
   new GatewayRefusal(429, 'Too many requests are waiting for a sandbox to resume', { sandboxId });

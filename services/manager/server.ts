@@ -86,7 +86,7 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
   return {
     ...createDeps,
     keys,
-    builds: buildRequestDeps({ ...deps, kube, privateImages }, env),
+    builds: buildRequestDeps({ ...createDeps, kube }, env),
     domains: env.DOMAINS,
     tls: env.TLS,
     maxTimeoutSeconds: env.MAX_TIMEOUT_SECONDS,

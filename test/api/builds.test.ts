@@ -19,6 +19,7 @@ import {
   TRAFFIC_POLICIES,
 } from '../../services/domain/kinds.ts';
 import { watchSandboxDeps } from '../../services/domain/sandbox/deps.ts';
+import { isReady } from '../../services/domain/sandbox/lifecycle.ts';
 import { controllerHost } from '../../services/platform/controller/builder.ts';
 import { Kube } from '../../services/platform/kube/client.ts';
 import { CONFIG_MAPS, keyOf, PODS, SECRETS } from '../../services/platform/kube/resources.ts';
@@ -93,9 +94,11 @@ describe('template builds', () => {
   async function finished(
     name,
     tags,
-    { buildId = randomUUID(), team = namespace, restoreFrom } = {},
+    { buildId = randomUUID(), team = namespace, restoreFrom, env } = {},
   ) {
-    const blueprint = { template: { spec: { containers: [{ name: 'main', image: 'fine' }] } } };
+    const blueprint = {
+      template: { spec: { containers: [{ name: 'main', image: 'fine', env }] } },
+    };
     await publishTemplate(one.deps, { team, namespace, templateId: name }, tags, {
       name,
       buildId,
@@ -125,11 +128,55 @@ describe('template builds', () => {
 
     const { sandboxID } = (await two.create({ name: 'App:v1' }, {}, ours)).body;
     expect((await sandboxById(sandboxID)).metadata.labels[LABEL.pool]).to.equal('app.v1');
-    expect((await two.create({ name: 'app:v2' }, {}, ours)).body.message).to.include("no tag 'v2'");
+    expect((await two.create({ name: 'app:v2' }, {}, ours)).body.message).to.include(
+      "tag 'v2' does not exist",
+    );
     expect((await call('PATCH', '/v2/templates/app', { public: true })).status).to.equal(501);
     expect((await call('DELETE', '/templates/app')).status).to.equal(204);
     expect(await all(SANDBOX_SETS)).to.eql([]);
     expect((await call('GET', `/sandboxes/${sandboxID}`)).body.state).to.equal('running');
+  });
+
+  it('are found by their ID, also after their tag has moved, while their files are kept', async () => {
+    const marked = (value, more) =>
+      finished('app', ['default'], { env: [{ name: 'BUILD', value }], ...more });
+    const lost = await marked('lost', { restoreFrom: 'cp-collected' });
+    const first = await marked('first');
+    const second = await marked('second');
+    await call('PUT', '/templates/app/pool', { size: 1 });
+    const member = await until(async () => (await all(SANDBOXES)).find(isReady));
+    await caughtUp(two);
+    async function created(name) {
+      const { sandboxID } = (await two.create({ name }, {}, ours)).body;
+      const { metadata, spec } = await sandboxById(sandboxID);
+      return [spec.template.spec.containers[0].env[0].value, metadata.uid === member.metadata.uid];
+    }
+    expect(await created(`app:${first}`)).to.eql(['first', false]);
+    expect(await created(`app:${second}`)).to.eql(['second', true]);
+
+    const others = await finished('other', ['default']);
+    for (const id of [lost, others, (await request('app')).buildID]) {
+      const { status, body } = await two.create({ name: `app:${id}` }, {}, ours);
+      expect([status, body.message]).to.match(/^404,.*does not exist/);
+      expect((await call('GET', `/templates/aliases/app:${id}`)).status).to.equal(404);
+    }
+    expect((await call('GET', `/templates/aliases/app:${first}`)).body.buildID).to.equal(first);
+    expect((await call('PUT', `/templates/app:${first}/pool`, { size: 1 })).status).to.equal(400);
+    const tag = (target, name) => call('POST', '/templates/tags', { target, tags: [name] });
+    expect((await tag('app', first)).body.message).to.include('is the ID of a build');
+    await tag(`app:${first}`, 'old');
+    expect(await tagsOf('app')).to.eql({ default: second, old: first });
+    expect(await created('app:old')).to.eql(['first', false]);
+    await call('DELETE', '/templates/app');
+  });
+
+  it("leave an operator's pool the build ID that its tag shows", async () => {
+    const { name } = await newPool(0, 'fine', { namespace });
+    await caughtUp(two);
+    const create = async (id) => (await two.create({ name: `${name}:${id}` }, {}, ours)).status;
+    expect([await create((await tagsOf(name)).default), await create(randomUUID())]).to.eql([
+      201, 404,
+    ]);
   });
 
   it("are hidden from other teams and from admins, and leave the operator's pools alone", async () => {
@@ -198,14 +245,37 @@ describe('template builds', () => {
 
   it("run under the key's quota, and only so many at once", async () => {
     const limited = await one.newKey(namespace, { 'limits.memory all': 512 });
-    expect((await ended(await start('large', {}, limited))).message).to.match(
-      /step base: .*quota/i,
-    );
+    const large = await start('large', {}, limited);
+    // It can never fit, so nobody is told to wait for it.
+    expect([large.reply.status, large.reply.body.message]).to.match(/^429,Quota exceeded/);
+    expect((await ended(large)).message).to.match(/step base: .*quota/i);
     const builds = [await start('a'), await start('a'), await start('a')];
     expect(builds.map(({ reply }) => reply.status)).to.eql([202, 202, 429]);
+    expect(builds[2].reply.body.message).to.include('maximum number of concurrent template builds');
     await until(async () => (await all(SANDBOXES)).length === 2);
     expect((await call('DELETE', '/templates/a')).status).to.equal(204);
     expect((await ended(builds[0])).message).to.include('its template was deleted');
+    await noSandboxIsLeft();
+  });
+
+  it("are refused while the key's quota is full, and wait if it fills after their start @long", async () => {
+    const pool = await newPool(0, 'fine', { namespace });
+    const limited = await one.newKey(namespace, { 'sandbox.count all': 1 });
+    let build, sandboxID;
+    await restartController(async () => {
+      build = await start('app', {}, limited);
+      ({ sandboxID } = (await one.create(pool, {}, limited)).body);
+    });
+    const { reply } = await start('other', {}, limited);
+    expect([reply.status, reply.body.message]).to.match(/^429,.*maximum number of concurrent/);
+    await until(async () => (await status(build)).logs.join().includes('Waiting for room'));
+    await call('DELETE', `/sandboxes/${sandboxID}`, undefined, limited);
+    await until(async () =>
+      (await all(SANDBOXES)).some(
+        ({ metadata }) => metadata.labels[LABEL.claimId] === build.buildID,
+      ),
+    );
+    await call('DELETE', '/templates/app');
     await noSandboxIsLeft();
   });
 

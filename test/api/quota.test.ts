@@ -102,7 +102,7 @@ describe('quotas, with Valkey', () => {
     expect([headers.get('should-retry'), body.error_code, body.message]).to.eql([
       'false',
       'quota_exceeded',
-      'Quota exceeded: sandbox.count over all sandboxes is limited to 10, with 10 in use and 1 more asked for',
+      'You have reached the maximum number of concurrent sandboxes. Quota exceeded: sandbox.count over all sandboxes is limited to 10, with 10 in use and 1 more asked for',
     ]);
   });
 
@@ -274,7 +274,7 @@ describe('quotas, without Redis', () => {
       const refused = await fetch(urlOf(asleep, 8000));
       expect([refused.status, (await refused.json()).message]).to.eql([
         429,
-        "The sandbox is paused, and its owner's quota has no room for it",
+        'The sandbox is paused, and its owner has reached the maximum number of concurrent sandboxes that its quota has room for',
       ]);
       expect(await isPaused(asleep)).to.equal(true);
       await one.call('DELETE', `/sandboxes/${awake}`, key);

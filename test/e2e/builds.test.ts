@@ -53,6 +53,8 @@ describe('template builds @long', () => {
     mkdirSync(join(folder, 'site/deep'), { recursive: true });
     writeFileSync(join(folder, 'site/deep/a b.txt'), folder);
     symlinkSync('/etc/hostname', join(folder, 'site/link'));
+    symlinkSync('deep', join(folder, 'site/sibling'));
+    symlinkSync('.', join(folder, 'site/deep/self'));
     writeFileSync(join(folder, 'tool.sh'), `#!/bin/sh\necho $WHO # ${folder}\n`);
     writeFileSync(join(folder, 'Dockerfile'), 'FROM e2bdev/base\r\nCOPY tool.sh /cli\r\n');
     namespace = await createNamespace();
@@ -75,14 +77,16 @@ describe('template builds @long', () => {
     expect(
       await stdout(
         sandbox,
-        'echo $USER $PWD "$WHO"; stat -c "%U %a %N" /opt/bin/tool site/{link,deep/*}',
+        'echo $USER $PWD "$WHO"; stat -c "%U %a %N" /opt/bin/tool site/{link,sibling,deep/*}',
       ),
     ).to.equal(
       [
         'web /srv/world ',
         "root 755 '/opt/bin/tool'",
         "web 777 'site/link' -> '/etc/hostname'",
+        "web 777 'site/sibling' -> 'deep'",
         "web 644 'site/deep/a b.txt'",
+        "web 777 'site/deep/self' -> '.'",
       ].join('\n'),
     );
     expect(await stdout(sandbox, 'grep -als "^slee[p].777" /proc/*/cmdline || true')).to.equal('');
@@ -121,6 +125,7 @@ describe('template builds @long', () => {
     const resize = (size) =>
       api('PUT', '/templates/web/pool', { key: team.apiKey, body: { size } });
     await resize(1);
+    const { buildId } = (await Template.getTags('web', team)).find(({ tag }) => tag === 'default');
     const steps = stepsIn(await build(web('bye'), 'web'));
     expect(steps.map((line) => line.startsWith('CACHED')).lastIndexOf(true)).to.equal(5);
     expect((await pool.read()).spec.replicas).to.equal(1);
@@ -128,7 +133,9 @@ describe('template builds @long', () => {
     const sandbox = await create('web');
     expect(member.metadata.labels).to.include({ 'agents.kruise.io/sandbox-id': sandbox.sandboxId });
     expect(await served(sandbox)).to.equal('bye world\nworld');
-    await Promise.all([resize(0), sandbox.kill()]);
+    const earlier = await create(`web:${buildId}`);
+    expect(await served(earlier)).to.equal('hello world\nworld');
+    await Promise.all([resize(0), sandbox.kill(), earlier.kill()]);
   });
 
   it("names a step that fails under the team's network rules, and keeps the last good version", async () => {

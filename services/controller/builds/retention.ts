@@ -1,4 +1,5 @@
 // Reconcilers that delete what builds leave behind, each thing when its time has come.
+import type { Checkpoint } from '../../../crds/checkpoint.ts';
 import { LABEL } from '../../../crds/labels.ts';
 import { isUnfinished, LOGIN_OWNER_LABEL, loginSecretOf } from '../../domain/builds/build.ts';
 import { cachedTags } from '../../domain/builds/templates.ts';
@@ -80,10 +81,21 @@ export async function expireCachedSteps(
   team: string,
   now: number,
 ): Promise<ReconcileResult> {
+  const tags = cachedTags({ pools }, team);
   const inUse = new Set([
     ...[...pools.all()].map(({ spec }) => spec.restoreFrom),
-    ...cachedTags({ pools }, team).map(({ filesBeforeStart }) => filesBeforeStart),
+    ...tags.map(({ filesBeforeStart }) => filesBeforeStart),
   ]);
+  // A create can name a build by its ID, so its files were in use until its last tag moved on.
+  const untaggedAt = new Map<string | undefined, number>();
+  for (const { restoreFrom, filesBeforeStart, untaggedAtMs } of tags.flatMap(
+    (tag) => tag.earlier,
+  )) {
+    for (const id of [restoreFrom ?? [], filesBeforeStart ?? []].flat())
+      untaggedAt.set(id, Math.max(untaggedAtMs, untaggedAt.get(id) ?? 0));
+  }
+  const untaggedAtMs = ({ status }: Checkpoint) => untaggedAt.get(status?.checkpointId) ?? 0;
+  const lastUseMs = (step: Checkpoint) => Math.max(usedAtMs(step), untaggedAtMs(step));
   const steps = [...checkpoints.find(BY_CACHING_TEAM, team)];
   const spare = steps.filter(
     ({ metadata: { name, deletionTimestamp }, status }) =>
@@ -91,12 +103,14 @@ export async function expireCachedSteps(
   );
   const namespaces = new Set(spare.map(({ metadata }) => metadata.namespace));
   const isShortOfRoom = [...namespaces].some((namespace) => stateQuota.isHalfFull(namespace));
-  const times = expiryTimes(spare, usedAtMs, {
+  const times = expiryTimes(spare, lastUseMs, {
     keepMs: isShortOfRoom ? EXTRA_STEP_MS : settings.cacheDays * DAY_MS,
     extraMs: EXTRA_STEP_MS,
   });
   // No build takes saved processes from the cache.
-  for (const each of spare.filter(holdsProcesses)) times.set(each, usedAtMs(each) + EXTRA_STEP_MS);
+  for (const each of spare.filter(holdsProcesses)) {
+    if (!untaggedAtMs(each)) times.set(each, usedAtMs(each) + EXTRA_STEP_MS);
+  }
   // The delete requires the version that we saw, so a build that has used it meanwhile wins.
   const nextMs = await deleteExpired(times, now, (step) =>
     checkpoints.delete(step).catch(ignoring(409)),

@@ -1,40 +1,32 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoint } from '../../../crds/checkpoint.ts';
-import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
-import type { SandboxTemplate } from '../../../crds/sandbox-template.ts';
+import { ANNOTATION } from '../../../crds/labels.ts';
 import type { BuildSettings } from '../../../crds/settings.ts';
-import type {
-  BuildBase,
-  BuildPlan,
-  BuildSize,
-  BuildStep,
-  TemplateBuild,
-} from '../../domain/builds/build.ts';
+import { blueprintOfTemplate, buildSandboxRequest } from '../../domain/builds/blueprints.ts';
+import type { BuildBase, BuildPlan, BuildStep } from '../../domain/builds/build.ts';
 import {
   completeTags,
   removeBuildSandboxes,
+  type BuildRecord,
   type BuildRecords,
 } from '../../domain/builds/records.ts';
 import { publishTemplate } from '../../domain/builds/templates.ts';
 import type { BuildUploads } from '../../domain/builds/uploads.ts';
+import { QuotaFull } from '../../domain/quota/limits.ts';
 import type { Quotas } from '../../domain/quota/quotas.ts';
-import type { Blueprint } from '../../domain/sandbox/blueprint.ts';
 import type { Claims } from '../../domain/sandbox/claim/claims.ts';
-import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { canonicalJson } from '../../platform/json.ts';
-import { parseQuantity } from '../../platform/kube/quantity.ts';
+import { createdAtMs } from '../../platform/kube/resources.ts';
 import { COPY_ARCHIVE } from '../../protocol/runtime/build.ts';
-import { RUNTIME_ENV } from '../../protocol/runtime/layout.ts';
 import type { StateQuota } from '../saved-state/quota.ts';
 import { describeStep, type BuildLog } from './log.ts';
 import { hasOwnCommand, whyStartsInEachSandbox } from './memory.ts';
 import { BuildSandbox } from './sandbox.ts';
 import { cachedCount, cacheKeys, PROCESSES_KEY, SaveFailure, StepCache } from './step-cache.ts';
 
-/** The template that a build's sandbox is listed under. */
-const SANDBOX_TEMPLATE = 'sandbar-build';
-/** How long a build's sandbox may take to start: enough for a large image to be pulled. */
-const START_MS = 15 * 60_000;
+/** How often a build that waits for room in its key's quota asks again. */
+const ROOM_RECHECK_MS = 2000;
 
 /** What running a build takes. */
 export interface BuildRunDeps extends SandboxDeps {
@@ -50,7 +42,7 @@ export interface BuildRunDeps extends SandboxDeps {
 /** One attempt at a build. A restart of the controller makes another. */
 interface BuildRun {
   readonly deps: BuildRunDeps;
-  readonly build: TemplateBuild;
+  readonly build: BuildRecord;
   readonly plan: BuildPlan;
   readonly log: BuildLog;
   readonly signal: AbortSignal;
@@ -83,6 +75,7 @@ export async function runBuild(run: BuildRun): Promise<void> {
   await publishTemplate(deps, { team, namespace: plan.base.namespace, templateId }, tags, {
     name,
     buildId: id,
+    buildTimes: { createdAtMs: createdAtMs(build.object), finishedAtMs: Date.now() },
     restoreFrom: started ?? files.checkpointId,
     filesBeforeStart: started && files.checkpointId,
     blueprint: blueprintOfTemplate(plan.base.blueprint, size, templateId),
@@ -214,102 +207,29 @@ const hasMovableTag = ({ blueprint, restoreFrom }: BuildBase): boolean =>
 
 /**
  * Claims a sandbox for the key that started the build, with a Checkpoint's files or only the image.
- * Like any other of that key's, it counts against the quota, is listed, and can be killed.
+ * Like any other of that key's, it counts against the quota, is listed, and can be killed. If the room
+ * that the build had at its start has been taken since, it waits, within the build's time limit.
  */
 async function startSandbox(
   run: BuildRun,
   checkpointId: string | undefined,
 ): Promise<BuildSandbox> {
   const { deps, build, log, signal } = run;
-  const request = buildSandboxRequest(build, run.plan, deps.settings, checkpointId);
   const key = { ...run.plan.owner, team: { name: build.team } };
   const quotas = await deps.openQuotas();
-  const sandbox = await quotas.creating(key, request, (admitted) =>
-    deps.claims.claim(admitted, signal),
-  );
-  await quotas.confirm(key, sandbox);
-  return new BuildSandbox(deps, sandbox, log, signal);
-}
-
-/** The claim for a build's sandbox, which outlives the build's time limit by a minute. */
-export function buildSandboxRequest(
-  build: TemplateBuild,
-  { owner, base }: BuildPlan,
-  settings: BuildSettings,
-  checkpointId: string | undefined,
-): ClaimRequest {
-  // No object has this template: it only describes the sandbox to the claim.
-  const template = {
-    // A clone has these labels from its start, so a later attempt finds one that was never claimed.
-    metadata: {
-      namespace: base.namespace,
-      name: SANDBOX_TEMPLATE,
-      labels: { [LABEL.claimId]: build.id },
-    },
-    spec: blueprintOfBuild(base.blueprint, build.size),
-  } as unknown as SandboxTemplate;
-  const metadata = { build: build.id, template: build.name };
-  return {
-    id: build.id,
-    via: 'e2b',
-    owner: owner.id,
-    ownerTeam: build.team,
-    template: SANDBOX_TEMPLATE,
-    clone: { template, checkpointId, restoresMemory: false },
-    timeoutMs: (settings.timeoutMinutes + 1) * 60_000,
-    metadata,
-    envVars: {},
-    labels: {},
-    // A create's metadata shows as annotations too.
-    annotations: metadata,
-    init: true,
-    secure: true,
-    public: true,
-    createOnNoStock: true,
-    deadline: Date.now() + START_MS,
-    waitReadyMs: Infinity,
-    keepFailedMs: 0,
-  };
-}
-
-/** The blueprint of the sandbox that the steps run in. It never sleeps, and runs no start command unasked. */
-export function blueprintOfBuild(base: Blueprint, size: BuildSize): Blueprint {
-  const { blueprint, labels } = resize(base, size);
-  labels[LABEL.building] = 'true';
-  return { ...blueprint, autoPausePolicy: undefined, probes: undefined };
-}
-
-/** The blueprint of the finished template's sandboxes. */
-export function blueprintOfTemplate(
-  base: Blueprint,
-  size: BuildSize,
-  templateId: string,
-): Blueprint {
-  const { blueprint, annotations, env } = resize(base, size);
-  annotations[ANNOTATION.templateId] = templateId;
-  env.push({ name: RUNTIME_ENV.built, value: 'true' });
-  return blueprint;
-}
-
-/** Copies the base at that size, with no trace of an earlier build. Returns the parts to add to, too. */
-function resize(base: Blueprint, { cpuCount, memoryMB, minFreeDiskMb }: BuildSize) {
-  const blueprint = structuredClone(base);
-  const { labels = {}, annotations = {} } = blueprint.template.metadata ?? {};
-  blueprint.template.metadata = { labels, annotations };
-  delete labels[LABEL.building];
-  delete annotations[ANNOTATION.templateId];
-  delete annotations[ANNOTATION.cleanupEnabled];
-
-  const main = blueprint.template.spec!.containers[0]!;
-  const env = (main.env = main.env?.filter(({ name }) => name !== RUNTIME_ENV.built) ?? []);
-  const { requests = {}, limits = {} } = main.resources ?? {};
-  main.resources = { ...main.resources, requests, limits };
-  const wanted = { cpu: cpuCount && `${cpuCount}`, memory: memoryMB && `${memoryMB}Mi` };
-  for (const [name, limit] of Object.entries(wanted)) {
-    if (!limit) continue;
-    limits[name] = limit;
-    if (parseQuantity(requests[name] ?? 0) > parseQuantity(limit)) requests[name] = limit;
+  for (let tries = 0; ; tries++) {
+    try {
+      const request = buildSandboxRequest(build, run.plan, deps.settings, checkpointId);
+      const sandbox = await quotas.creating(key, request, (admitted) =>
+        deps.claims.claim(admitted, signal),
+      );
+      await quotas.confirm(key, sandbox);
+      return new BuildSandbox(deps, sandbox, log, signal);
+    } catch (error) {
+      if (!(error instanceof QuotaFull)) throw error;
+      if (tries === 0) log.write('warn', `Waiting for room. ${error.message}`);
+      await removeBuildSandboxes(deps, build.id);
+      await sleep(ROOM_RECHECK_MS, null, { signal });
+    }
   }
-  if (minFreeDiskMb) requests['ephemeral-storage'] = `${minFreeDiskMb}Mi`;
-  return { blueprint, labels, annotations, env };
 }

@@ -1,12 +1,19 @@
 // Built templates: their names, and their tags, each of which is a SandboxSet.
 import { z } from 'zod';
+import type { Checkpoint } from '../../../crds/checkpoint.ts';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
+import { ADMIN_TEAM_NAME } from '../../../crds/names.ts';
 import type { SandboxSet } from '../../../crds/sandbox-set.ts';
-import { DomainError } from '../../platform/errors.ts';
+import { DomainError, listSome } from '../../platform/errors.ts';
 import type { Index } from '../../platform/kube/cache.ts';
 import { hasStatus } from '../../platform/kube/errors.ts';
 import { selectedValues } from '../network/selected-keys.ts';
-import { blueprintOf, resolveBlueprint, type Blueprint } from '../sandbox/blueprint.ts';
+import {
+  blueprintOf,
+  resolveBlueprint,
+  tryResolveBlueprint,
+  type Blueprint,
+} from '../sandbox/blueprint.ts';
 import type { SandboxDeps } from '../sandbox/deps.ts';
 import { builderOf, revisionHash } from '../sandbox/pool.ts';
 
@@ -63,19 +70,39 @@ export const templateIdOf = (name: string): string => objectName(name);
 export const poolNameOf = (templateId: string, tag: string): string =>
   tag === DEFAULT_TAG ? templateId : objectName(templateId, tag);
 
-/** Which build a SandboxSet holds, as JSON in one annotation. */
-const TagAnnotation = z.object({
-  version: z.literal(1),
-  name: z.string(),
+/** That a tag was given a build. */
+const Assignment = z.object({
   buildId: z.string(),
   taggedAtMs: z.int(),
+  /** When the build was requested, and when it had its result. */
+  buildTimes: z.object({ createdAtMs: z.int(), finishedAtMs: z.int() }).optional(),
   /**
    * For a template that was saved with its processes: the ID of the Checkpoint with its files from
    * before they ran. Builds start from that one, and so find no pid files or locks.
    */
   filesBeforeStart: z.string().optional(),
 });
+
+/** A build that a tag has moved away from, with what its SandboxSet then had. */
+const EarlierBuild = Assignment.extend({
+  untaggedAtMs: z.int(),
+  blueprint: z.custom<Blueprint>((value) => !!(value as Blueprint | undefined)?.template),
+  restoreFrom: z.string().optional(),
+});
+type EarlierBuild = z.output<typeof EarlierBuild>;
+
+/** Which build a SandboxSet holds, as JSON in one annotation. */
+const TagAnnotation = Assignment.extend({
+  version: z.literal(1),
+  name: z.string(),
+  /** Newest first. They are written with the tag's move, so a build's ID leads to it at every moment. */
+  earlier: z.array(EarlierBuild).default([]),
+});
 type TagAnnotation = z.output<typeof TagAnnotation>;
+
+const MAX_EARLIER_BUILDS = 10;
+/** A quarter of what Kubernetes allows for all annotations. */
+const MAX_EARLIER_BYTES = 64 * 1024;
 
 /** One tag of a built template. */
 export interface TemplateTag extends TagAnnotation {
@@ -83,19 +110,31 @@ export interface TemplateTag extends TagAnnotation {
   readonly team: string;
   readonly templateId: string;
   readonly tag: string;
+  /** Set if the tag has moved on since. `pool` is then as it was, and must not be written. */
+  readonly untaggedAtMs?: number;
 }
 
-function asTemplateTag(pool: SandboxSet): TemplateTag | undefined {
-  const { labels = {}, annotations = {}, deletionTimestamp } = pool.metadata;
+function parseTemplateTag(pool: SandboxSet): TemplateTag | undefined {
+  const { namespace, labels = {}, annotations = {}, deletionTimestamp } = pool.metadata;
   const { [LABEL.builtTemplate]: templateId, [LABEL.builtTag]: tag } = labels;
   const team = builderOf(pool);
   if (deletionTimestamp || !team || !templateId || !tag) return undefined;
+  // Whoever may write to one namespace could put any team's name in the label.
+  if (team !== namespace && team !== ADMIN_TEAM_NAME) return undefined;
   try {
     const annotation = TagAnnotation.parse(JSON.parse(annotations[ANNOTATION.build] ?? ''));
     return { ...annotation, pool, team, templateId, tag };
   } catch {
     return undefined;
   }
+}
+
+// Cached objects never change, and each create of a built template asks.
+const parsedTags = new WeakMap<SandboxSet, TemplateTag | undefined>();
+
+function asTemplateTag(pool: SandboxSet): TemplateTag | undefined {
+  if (!parsedTags.has(pool)) parsedTags.set(pool, parseTemplateTag(pool));
+  return parsedTags.get(pool);
 }
 
 const newestFirst = (pools: Iterable<SandboxSet>): TemplateTag[] =>
@@ -137,19 +176,99 @@ export async function findTags(
   return all.filter(({ tag }) => (wanted.tag ?? tag) === tag);
 }
 
+const BY_CHECKPOINT_ID: Index<Checkpoint> = ({ metadata, status }) =>
+  status?.checkpointId && !metadata.deletionTimestamp
+    ? [`${metadata.namespace}/${status.checkpointId}`]
+    : [];
+
+/** The cached Checkpoint with that ID, unless it is being deleted. */
+export function checkpointById(
+  { checkpoints }: Pick<SandboxDeps, 'checkpoints'>,
+  namespace: string,
+  id: string,
+): Checkpoint | undefined {
+  const [found] = checkpoints.find(BY_CHECKPOINT_ID, `${namespace}/${id}`);
+  return found;
+}
+
+/** A tag as it is, and then as it was with each earlier build whose files are still there. */
+export function historyOf(
+  deps: Pick<SandboxDeps, 'checkpoints'>,
+  current: TemplateTag,
+): TemplateTag[] {
+  const { pool, team, templateId, tag, name, version } = current;
+  const isKept = (id?: string) => !id || checkpointById(deps, pool.metadata.namespace, id);
+  const earlier = current.earlier
+    .filter(({ restoreFrom, filesBeforeStart }) => isKept(restoreFrom) && isKept(filesBeforeStart))
+    .map(({ blueprint, restoreFrom, ...assignment }) => ({
+      ...assignment,
+      version,
+      name,
+      team,
+      templateId,
+      tag,
+      earlier: [],
+      pool: { ...pool, spec: { ...blueprint, restoreFrom, replicas: 0 } },
+    }));
+  return [current, ...earlier];
+}
+
 /**
- * Finds the one tag that a sandbox or a build starts from. Undefined if no built template has the
- * name.
+ * Picks what a tag or a build's ID means among one template's tags. Of several tags with that build,
+ * the one with the largest pool serves it.
+ */
+export function pickTag(
+  deps: Pick<SandboxDeps, 'checkpoints'>,
+  all: readonly TemplateTag[],
+  wanted = DEFAULT_TAG,
+): TemplateTag | undefined {
+  const hasBuild = ({ buildId }: Pick<TemplateTag, 'buildId'>) => buildId === wanted;
+  const [tagged] = all.filter(hasBuild).sort((a, b) => b.pool.spec.replicas - a.pool.spec.replicas);
+  if (tagged) return tagged;
+  const former = all.filter(({ earlier }) => earlier.some(hasBuild));
+  return former.length > 0
+    ? former.flatMap((each) => historyOf(deps, each)).find(hasBuild)
+    : all.find(({ tag }) => tag === wanted);
+}
+
+/** As `pickTag`, but throws if there is none. Harbor looks for "does not exist". */
+export function requireTag(
+  deps: Pick<SandboxDeps, 'checkpoints'>,
+  all: readonly TemplateTag[],
+  { name, tag = DEFAULT_TAG }: TemplateName,
+): TemplateTag {
+  const found = pickTag(deps, all, tag);
+  if (found) return found;
+  const tags = listSome(all.map((each) => each.tag));
+  throw new DomainError(
+    'notFound',
+    `The tag '${tag}' does not exist for template '${name}', nor is it the ID of a finished build that is still kept. Its tags are: ${tags}`,
+  );
+}
+
+/**
+ * Finds the one tag that `name`, `name:tag` or `name:<build ID>` means. Undefined if no built template
+ * has the name.
  */
 export async function findTag(deps: SandboxDeps, team: string, text: string) {
   const wanted = parseTemplateName(text, team);
   if (!wanted) return undefined;
   const all = await readTags(deps, team, templateIdOf(wanted.name));
-  const tag = wanted.tag ?? DEFAULT_TAG;
-  const found = all.find((each) => each.tag === tag);
-  if (found || all.length === 0) return found;
-  const tags = all.map((each) => each.tag).join(', ');
-  throw new DomainError('notFound', `Template '${wanted.name}' has no tag '${tag}', only: ${tags}`);
+  return all.length > 0 ? requireTag(deps, all, wanted) : undefined;
+}
+
+/**
+ * The name of an operator's pool, from that name with `:default` or with its build's ID. The pool's UID
+ * stands for the one build that it has. Any other text is left as it is.
+ */
+export function withoutPoolTag({ pools }: SandboxDeps, text: string, namespace?: string): string {
+  const [, name, tag] = /^([^:]+):(.+)$/.exec(text) ?? [];
+  if (!name) return text;
+  const isItsBuild = ({ metadata }: SandboxSet) =>
+    metadata.uid === tag &&
+    metadata.name === name &&
+    (namespace ?? metadata.namespace) === metadata.namespace;
+  return tag === DEFAULT_TAG || [...pools.all()].some(isItsBuild) ? name : text;
 }
 
 /**
@@ -176,7 +295,10 @@ interface TemplateLocation {
 }
 
 /** What a build has made. */
-export interface BuildOutput extends Pick<TagAnnotation, 'name' | 'buildId' | 'filesBeforeStart'> {
+export interface BuildOutput extends Pick<
+  TagAnnotation,
+  'name' | 'buildId' | 'buildTimes' | 'filesBeforeStart'
+> {
   readonly blueprint: Blueprint;
   readonly restoreFrom?: string;
 }
@@ -214,23 +336,50 @@ export async function checkTags(
   if (new Set([...tags, ...builtTags.map(({ tag }) => tag)]).size > MAX_TAGS) {
     throw new DomainError('invalid', `A template has at most ${MAX_TAGS} tags. Remove some`);
   }
+  const buildIds = builtTags.flatMap((each) => [each, ...each.earlier]).map((each) => each.buildId);
+  const misleading = tags.find((tag) => buildIds.includes(tag));
+  if (misleading) {
+    throw new DomainError('invalid', `'${misleading}' is the ID of a build, so it cannot be a tag`);
+  }
   await Promise.all(tags.map((tag) => readOwnPool(deps, location, tag)));
 }
 
+/** The earlier builds that a tag has once it is given that build. */
+function earlierAfterMove(deps: SandboxDeps, before: SandboxSet, nextId: string): EarlierBuild[] {
+  const { buildId, taggedAtMs, buildTimes, filesBeforeStart, earlier } = asTemplateTag(before)!;
+  const resolved = tryResolveBlueprint(before, deps.templates);
+  if (buildId === nextId || !resolved) return earlier;
+  const left = {
+    buildId,
+    taggedAtMs,
+    untaggedAtMs: Date.now(),
+    buildTimes,
+    filesBeforeStart,
+    blueprint: blueprintOf(resolved),
+    restoreFrom: before.spec.restoreFrom,
+  };
+  const kept = [left, ...earlier].slice(0, MAX_EARLIER_BUILDS);
+  while (Buffer.byteLength(JSON.stringify(kept)) > MAX_EARLIER_BYTES) kept.pop();
+  return kept;
+}
+
 function poolFor(
+  deps: SandboxDeps,
   location: TemplateLocation,
   tag: string,
   output: BuildOutput,
   before?: SandboxSet,
 ) {
   const { team, namespace, templateId } = location;
-  const { name, buildId, filesBeforeStart, blueprint, restoreFrom } = output;
+  const { name, buildId, buildTimes, filesBeforeStart, blueprint, restoreFrom } = output;
   const annotation: TagAnnotation = {
     version: 1,
     name,
     buildId,
     taggedAtMs: Date.now(),
+    buildTimes,
     filesBeforeStart,
+    earlier: before ? earlierAfterMove(deps, before, buildId) : [],
   };
   const given = Object.entries(blueprint).filter(([, value]) => value !== undefined);
   return {
@@ -272,7 +421,7 @@ export async function publishTemplate(
   for (const tag of tags) {
     for (let isDone = false; !isDone;) {
       const before = await readOwnPool(deps, location, tag);
-      const pool = poolFor(location, tag, output, before);
+      const pool = poolFor(deps, location, tag, output, before);
       try {
         await (before ? deps.pools.replace(pool) : deps.pools.create(pool));
         isDone = true;
@@ -289,12 +438,13 @@ export function assignTags(
   target: TemplateTag,
   tags: readonly string[],
 ): Promise<void> {
-  const { pool, team, templateId, name, buildId, filesBeforeStart } = target;
+  const { pool, team, templateId, name, buildId, buildTimes, filesBeforeStart } = target;
   const location = { team, namespace: pool.metadata.namespace, templateId };
   const blueprint = blueprintOf(resolveBlueprint(pool, deps.templates));
   return publishTemplate(deps, location, tags, {
     name,
     buildId,
+    buildTimes,
     filesBeforeStart,
     blueprint,
     restoreFrom: pool.spec.restoreFrom,

@@ -95,6 +95,17 @@ export function describeExcess({ dimension, scope, limit, used, wanted }: QuotaE
   );
 }
 
+/**
+ * The refusal of what will fit once something else has ended. It opens with E2B's words, by which
+ * frameworks such as Harbor know to wait and ask again.
+ */
+export class QuotaFull extends DomainError {
+  constructor(things: 'sandboxes' | 'template builds', cause: string) {
+    const message = `You have reached the maximum number of concurrent ${things}. ${cause}`;
+    super('overQuota', message, 'quota_exceeded');
+  }
+}
+
 /** The containers that run for as long as the pod does. */
 const containersOf = (pod?: V1PodSpec): V1Container[] => [
   ...listed(pod?.containers),

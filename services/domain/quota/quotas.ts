@@ -24,6 +24,7 @@ import {
   describeExcess,
   findExcess,
   footprintFrom,
+  QuotaFull,
   usageOfMembers,
   usageOfSandbox,
   type QuotaExcess,
@@ -103,6 +104,16 @@ export class Quotas {
     }
   }
 
+  /** Throws unless a create would fit now. It holds nothing afterwards. */
+  async requireRoom(key: QuotaOwner, request: ClaimRequest): Promise<void> {
+    const { limits } = key;
+    if (limits.length === 0) return;
+    const footprint = footprintFrom(poolsForClaim(this.deps, request), request.override, limits);
+    const wanted = { claim: request.id, footprint, isRunning: true };
+    const settle = await this.#quotaOf(key).hold(limits, wanted, () => true);
+    await settle();
+  }
+
   /**
    * Throws if a sandbox that took long to start no longer fits. Without Redis, other processes did
    * not see its hold, and may have given its room away meanwhile.
@@ -158,7 +169,9 @@ export class Quotas {
 function overQuota(excess: QuotaExcess, pools: readonly SandboxUsage[]): DomainError {
   const members = pools.reduce((sum, { footprint }) => sum + footprint['sandbox.count'], 0);
   const ofPools = members > 0 ? `. That counts ${members} in the key's warm pools` : '';
-  return quotaExceeded(describeExcess(excess) + ofPools);
+  const cause = describeExcess(excess) + ofPools;
+  // A caller must not be told to wait for what can never fit.
+  return excess.wanted > excess.limit ? quotaExceeded(cause) : new QuotaFull('sandboxes', cause);
 }
 
 /** How long the room of a replica that died stays taken. */

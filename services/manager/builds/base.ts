@@ -9,6 +9,7 @@ import {
   isSelectedByName,
   readTags,
   templateIdOf,
+  withoutPoolTag,
 } from '../../domain/builds/templates.ts';
 import { blueprintOf, resolveBlueprint, type Blueprint } from '../../domain/sandbox/blueprint.ts';
 import { demand } from '../../domain/sandbox/capabilities.ts';
@@ -20,7 +21,6 @@ import { DomainError } from '../../platform/errors.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
 import { IDLE_COMMAND } from '../../protocol/runtime/build.ts';
-import { templateName } from '../e2b/fields.ts';
 import { namespaceOf, type ApiKey } from '../keys/api-key.ts';
 import { findSnapshots, parseReference, refuseAmbiguous } from '../snapshot-catalog.ts';
 import { templateOfSnapshot, type Snapshot } from '../snapshots.ts';
@@ -135,10 +135,11 @@ async function fromTemplate(deps: BaseDeps, key: ApiKey, text: string) {
     const base = fromPool(resolveBlueprint(built.pool, deps.templates));
     return { ...base, restoreFrom: built.filesBeforeStart ?? base.restoreFrom };
   }
-  if (!isTemplate(deps, templateName(text), namespaceOf(key))) {
+  const poolName = withoutPoolTag(deps, text, namespaceOf(key));
+  if (!isTemplate(deps, poolName, namespaceOf(key))) {
     throw new DomainError('notFound', `The base template '${text}' was not found`);
   }
-  const pools = findPools(deps, templateName(text), namespaceOf(key));
+  const pools = findPools(deps, poolName, namespaceOf(key));
   return fromPool(
     pools.find(({ metadata }) => metadata.namespace === settings.namespace) ?? pools[0]!,
   );

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { ManagerSettings, StoreSettings } from '../../../crds/settings.ts';
+import { buildSandboxRequest } from '../../domain/builds/blueprints.ts';
 import type { Recipe, TemplateBuild } from '../../domain/builds/build.ts';
 import {
   BuildRecords,
@@ -9,6 +10,8 @@ import {
 } from '../../domain/builds/records.ts';
 import { cachedTags, checkTags, templateIdOf } from '../../domain/builds/templates.ts';
 import { BuildUploads } from '../../domain/builds/uploads.ts';
+import { QuotaFull } from '../../domain/quota/limits.ts';
+import type { Quotas } from '../../domain/quota/quotas.ts';
 import { templateNames } from '../../domain/sandbox/pool.ts';
 import { StateStore } from '../../domain/saved-state/store.ts';
 import { DomainError, messageOf } from '../../platform/errors.ts';
@@ -24,11 +27,12 @@ const UUID = /^[0-9a-f-]{36}$/;
 export interface BuildRequestDeps extends BaseDeps {
   readonly records: BuildRecords;
   readonly uploads: BuildUploads;
+  readonly quotas: Quotas;
 }
 
 /** Gives undefined where builds are switched off. */
 export function buildRequestDeps(
-  deps: Omit<BaseDeps, 'settings'>,
+  deps: Omit<BuildRequestDeps, 'settings' | 'records' | 'uploads'>,
   env: ManagerSettings,
 ): BuildRequestDeps | undefined {
   const { kube, keyring } = deps;
@@ -65,7 +69,7 @@ export async function requestBuild(
   }
   if ((await deps.records.list(team, ['waiting'])).length >= MAX_WAITING) {
     const message = `${MAX_WAITING} builds of this team were requested in the last hour, and not started`;
-    throw new DomainError('overQuota', message);
+    throw new QuotaFull('template builds', message);
   }
   const build = { ...wanted, id: randomUUID(), team, templateId, status: 'waiting' } as const;
   return deps.records.create(build, Date.now());
@@ -100,11 +104,12 @@ export async function startBuild(
     // Counted after our own write, so that of two that start together, at least one counts the other.
     if ((await records.list(build.team, ['building'])).length > settings.maxParallel) {
       const message = `A team runs at most ${settings.maxParallel} builds at once: see builds.maxParallel`;
-      throw new DomainError('overQuota', message);
+      throw new QuotaFull('template builds', message);
     }
     const base = await resolveBase(deps, key, build.templateId, recipe.from);
     await checkTags(deps, { ...build, namespace: base.namespace }, build.tags);
     const plan = { owner: { id: key.id, limits: key.limits }, base, recipe };
+    await deps.quotas.requireRoom(key, buildSandboxRequest(build, plan, settings, undefined));
     await records.writePlan(build, plan, Date.now() + settings.timeoutMinutes * 60_000);
   } catch (error) {
     await endBuild(deps, build.id, { step: 'base', message: messageOf(error) });

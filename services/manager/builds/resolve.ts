@@ -1,10 +1,12 @@
 import {
   cachedTags,
-  DEFAULT_TAG,
   findTag,
   parseTemplateName,
+  pickTag,
   templateIdOf,
+  withoutPoolTag,
 } from '../../domain/builds/templates.ts';
+import { resolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { isTemplate } from '../../domain/sandbox/pool.ts';
@@ -25,7 +27,7 @@ async function findBuiltTag(deps: SandboxDeps, key: ApiKey, { template, namespac
   const wanted = parseTemplateName(template, key.team.name);
   if (!wanted) return undefined;
   const known = cachedTags(deps, key.team.name, templateIdOf(wanted.name));
-  const built = known.find(({ tag }) => tag === (wanted.tag ?? DEFAULT_TAG));
+  const built = pickTag(deps, known, wanted.tag);
   if (built) return built;
   const isOtherwiseKnown = () =>
     isTemplate(deps, template, namespace) || knownSnapshot(deps, key.id, parseReference(template));
@@ -56,7 +58,11 @@ export async function resolveBuiltTemplate(
     };
   }
   const built = await findBuiltTag(deps, key, request);
-  if (built) refuseAmbiguous(deps, key.id, parseReference(request.template));
-  // Whoever has just built it must not get a warm member of the build before.
-  return built ? { ...request, template: built.pool.metadata.name, currentOnly: true } : request;
+  if (!built) {
+    return { ...request, template: withoutPoolTag(deps, request.template, request.namespace) };
+  }
+  refuseAmbiguous(deps, key.id, parseReference(request.template));
+  // The tag may move while the create waits, and its pool may still have members of the build before.
+  const pool = resolveBlueprint(built.pool, deps.templates);
+  return { ...request, template: pool.metadata.name, pool, currentOnly: true };
 }

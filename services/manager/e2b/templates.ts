@@ -10,6 +10,7 @@ import {
   parseTemplateName,
   removeTags,
   templateIdOf,
+  withoutPoolTag,
   type TemplateTag,
 } from '../../domain/builds/templates.ts';
 import { claimedAtMs } from '../../domain/sandbox/claim-record.ts';
@@ -21,7 +22,7 @@ import { createdAtMs } from '../../platform/kube/resources.ts';
 import { cancelBuilds, type BuildRequestDeps } from '../builds/builds.ts';
 import { liveSandboxesOf } from '../owned-sandboxes.ts';
 import { readTemplateName, TemplateTags } from './builds.ts';
-import { refuseUnread, templateName } from './fields.ts';
+import { refuseUnread } from './fields.ts';
 import { newRouter, type RequestState } from './router.ts';
 import { presentMachine } from './sandbox-info.ts';
 
@@ -38,11 +39,14 @@ export interface TemplateRouteDeps extends SandboxDeps {
 /** Templates and their tags. A template is an operator's pool, or one that the team has built. */
 export function templateRoutes(deps: TemplateRouteDeps) {
   const presentPool = ({ owners, namespace }: RequestState, id: string) =>
-    presentTemplate(findPools(deps, templateName(id), namespace), liveSandboxesOf(deps, owners));
+    presentTemplate(
+      findPools(deps, withoutPoolTag(deps, id, namespace), namespace),
+      liveSandboxesOf(deps, owners),
+    );
 
   /** The refusal for a template that the caller wants to change, and has not built. */
   const notOwn = ({ namespace }: RequestState, id: string): DomainError =>
-    isTemplate(deps, templateName(id), namespace)
+    isTemplate(deps, withoutPoolTag(deps, id, namespace), namespace)
       ? new DomainError(
           'forbidden',
           `Template '${id}' is a SandboxSet that only the operator changes`,
@@ -53,6 +57,12 @@ export function templateRoutes(deps: TemplateRouteDeps) {
     const [newest, ...older] = await findTags(deps, call.key.team.name, id);
     if (!newest) throw notOwn(call, id);
     return [newest, ...older];
+  }
+
+  /** All of a built template's tags, or the one that a tag or a build's ID after its name means. */
+  async function namedTags({ key }: RequestState, id: string): Promise<TemplateTag[]> {
+    if (!id.includes(':')) return findTags(deps, key.team.name, id);
+    return [(await findTag(deps, key.team.name, id)) ?? []].flat();
   }
 
   return newRouter()
@@ -87,13 +97,13 @@ export function templateRoutes(deps: TemplateRouteDeps) {
       ctx.status = 204;
     })
     .get(['/templates/:id', '/v2/templates/:id', '/templates/aliases/:id'], async (ctx) => {
-      const builtTags = await findTags(deps, ctx.state.key.team.name, ctx.params.id);
+      const builtTags = await namedTags(ctx.state, ctx.params.id);
       ctx.body = builtTags[0]
         ? presentBuilt(builtTags, liveSandboxesOf(deps, ctx.state.owners))
         : presentPool(ctx.state, ctx.params.id);
     })
     .get('/templates/:id/tags', async (ctx) => {
-      const builtTags = await findTags(deps, ctx.state.key.team.name, ctx.params.id);
+      const builtTags = await namedTags(ctx.state, ctx.params.id);
       if (builtTags[0]) return (ctx.body = builtTags.map(presentTag));
       const { buildID, createdAt } = presentPool(ctx.state, ctx.params.id);
       ctx.body = [{ tag: DEFAULT_TAG, buildID, createdAt }];

@@ -109,7 +109,7 @@ async function resolveSnapshot(
   const { template, owner, naming } = request;
   // `<name>:default` is the very ID that the snapshot was given, and a pool has no tags.
   const isSnapshotId = request.hasDefaultTag && knownSnapshot(deps, owner, { name: template });
-  if (isTemplate(deps, template, request.namespace) && !isSnapshotId) {
+  if (request.pool || (isTemplate(deps, template, request.namespace) && !isSnapshotId)) {
     refuseAmbiguous(deps, owner, { name: template });
     if (STATE_ANNOTATION.restoreMemory in request.metadata) {
       const message = `${STATE_ANNOTATION.restoreMemory} is only for a sandbox that is made from a snapshot`;

@@ -56,6 +56,9 @@ async function findSource(deps: PoolDeps, key: ApiKey, text: string): Promise<Po
     if (!snapshot) throw error;
     return undefined;
   });
+  if (built?.untaggedAtMs) {
+    throw new DomainError('invalid', `Only a tag has a pool, and no tag has '${text}' any more`);
+  }
   if (built) {
     refuseAmbiguous(deps, key.id, { name, tag });
     return { built, pool: built.pool };

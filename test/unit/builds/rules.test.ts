@@ -7,12 +7,12 @@ import {
 } from '../../../services/controller/builds/memory.ts';
 import { nextBuildAction } from '../../../services/controller/builds/reconcile.ts';
 import { expiryTimes } from '../../../services/controller/builds/retention.ts';
+import { cachedCount, cacheKeys } from '../../../services/controller/builds/step-cache.ts';
 import {
   blueprintOfBuild,
   blueprintOfTemplate,
   buildSandboxRequest,
-} from '../../../services/controller/builds/run.ts';
-import { cachedCount, cacheKeys } from '../../../services/controller/builds/step-cache.ts';
+} from '../../../services/domain/builds/blueprints.ts';
 import {
   parseTemplateName,
   poolNameOf,

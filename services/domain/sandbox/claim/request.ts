@@ -58,6 +58,8 @@ export interface ClaimRequest {
   readonly ownerTeam?: string;
   /** The name of a SandboxSet. */
   readonly template: string;
+  /** The one pool to serve it from, as that was when the name was looked up. @default those named `template` */
+  readonly pool?: Pool;
   /** Whether the caller wrote `:default` after it, as in the ID of a snapshot. */
   readonly hasDefaultTag?: boolean;
   /** The namespace in which to look for the template. @default all */

@@ -31,9 +31,8 @@ export function poolsForClaim(
   request: ClaimRequest,
 ): PoolList {
   const { template, namespace, clone, via } = request;
-  const pools: PoolList = clone
-    ? [cloneAsPool(clone.template)]
-    : findPools(deps, template, namespace, via);
+  const given = clone ? cloneAsPool(clone.template) : request.pool;
+  const pools: PoolList = given ? [given] : findPools(deps, template, namespace, via);
   const refusalBy = (pool: Pool) =>
     whyCannotStart(nextPodOf(deps.policies.isolation, pool), podNeedsOf(request, pool));
   const [first, ...others] = pools.filter((pool) => !refusalBy(pool));
