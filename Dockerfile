@@ -1,4 +1,4 @@
-# Targets: `sandbar` (the services), `base` and `code-interpreter` (sandboxes). See docs/images.md.
+# Targets: `sandbar` for the services, and one for each template. See docs/images.md.
 
 # Debian, with Node 24 and npm.
 ARG NODE_IMAGE=node:24-trixie-slim
@@ -11,7 +11,7 @@ RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund --cache /tmp/npm && 
 FROM packages AS bundles
 COPY . .
 RUN npm run build -- controller manager gateway egress node-agent store-relay volume-server \
-  runtime runtime/builder probe interpreter profile controller/store-tool
+  runtime runtime/builder probe interpreter mcp-gateway profile controller/store-tool
 
 # Node, with the loader and every library that it needs, so that it runs in an
 # image with another libc or none. Symbolic links are resolved: the node agent hard-links files.
@@ -105,3 +105,20 @@ COPY services/interpreter/image /tmp/image
 RUN cd /tmp/image && bash install.sh && rm -r /tmp/image
 COPY --from=bundles /src/build/interpreter.mjs /opt/sandbar/
 CMD ["node", "/opt/sandbar/interpreter.mjs"]
+
+FROM base AS mcp-gateway
+# uv installs the catalog's Python servers, and many a repository's `runCmd` is `uvx` or `uv run`.
+RUN pip install --quiet --no-cache-dir --root-user-action ignore uv==0.13.8 \
+  && printf '#!/bin/sh\nexec node /opt/sandbar/mcp-gateway.mjs "$@"\n' >/usr/local/bin/mcp-gateway \
+  && chmod 755 /usr/local/bin/mcp-gateway
+COPY --from=bundles /src/build/mcp-gateway.mjs /opt/sandbar/
+
+FROM base AS desktop
+COPY services/desktop/install.sh /tmp/
+RUN sh /tmp/install.sh && rm /tmp/install.sh
+COPY services/desktop/files /
+
+FROM desktop AS desktop-full
+COPY services/desktop/install-apps.sh /tmp/
+RUN sh /tmp/install-apps.sh && rm /tmp/install-apps.sh
+COPY services/desktop/app-files /

@@ -36,6 +36,17 @@ const TABLE = {
     sources: [...BUNDLE, 'services/platform', 'services/protocol', 'services/interpreter'],
     template: { name: 'code-interpreter-v1', readyPort: PORTS.sandbox.interpreter },
   },
+  desktop: {
+    repository: 'sandbar-desktop',
+    sources: ['services/desktop'],
+    fullTarget: 'desktop-full',
+    template: { name: 'desktop', resources: { limits: { cpu: '2', memory: '4Gi' } } },
+  },
+  'mcp-gateway': {
+    repository: 'sandbar-mcp-gateway',
+    sources: [...BUNDLE, 'services/platform', 'services/mcp-gateway'],
+    template: { name: 'mcp-gateway' },
+  },
 } satisfies Record<string, ShippedImage>;
 
 /** The Dockerfile's target for one of the images. */

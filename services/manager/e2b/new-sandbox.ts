@@ -12,7 +12,6 @@ import {
   refuseUnread,
   retentionSeconds,
   templateName,
-  unsupportedField,
   WAIT_MS,
   type TimeoutRule,
 } from './fields.ts';
@@ -54,6 +53,11 @@ const NewSandbox = z.looseObject({
   autoPauseMemory: z.boolean().nullish(),
   autoResume: z.strictObject({ enabled: z.boolean().nullish() }).nullish(),
   pausedRetentionSeconds: retentionSeconds.nullish(),
+  // The SDKs start these servers themselves, by a command. The options hold credentials, and are dropped here.
+  mcp: z
+    .record(z.string(), z.unknown())
+    .nullish()
+    .transform(() => undefined),
 });
 
 /** How `POST /sandboxes` and `POST /v2/sandboxes` differ. */
@@ -85,8 +89,6 @@ export function readNewSandbox(
     ...unread
   } = NewSandbox.parse(body);
   const { allowPublicTraffic, exposeLocalhostPorts, maskRequestHost, ...egress } = network ?? {};
-  // MCP servers take `{}` for their options, which looks like asking for nothing.
-  if (unread.mcp != null) throw unsupportedField('mcp');
   refuseUnread(unread);
 
   // The rules may hold credentials, so they are sealed, and not kept with the other metadata.

@@ -51,12 +51,16 @@ describe('a create request', () => {
     );
   });
 
+  it('may name MCP servers, of whose options nothing is kept', () => {
+    expect(read({ mcp: { exa: { apiKey: 'secret' }, time: {} } })).to.eql(read({}));
+    expect(() => read({ mcp: 'exa' })).to.throw('mcp');
+  });
+
   for (const [fields, name] of [
     [{ network: { egressProxy: { address: 'proxy.test:1080' } } }, 'network.egressProxy'],
     [{ network: { dnsServers: [] } }, 'network.dnsServers'],
     [{ network: { httpsPorts: [8443] } }, 'network.httpsPorts'],
     [{ cpuCount: 4 }, 'cpuCount'],
-    [{ mcp: { search: {} } }, 'mcp'],
     [{ metadata: extensions({ other: 1 }) }, 'the metadata key e2b.agents.kruise.io/other'],
     [
       { metadata: { 'security.agents.kruise.io/storage-auth': 'true' } },
