@@ -61,6 +61,14 @@ export const statusNumbers = (status: string, name: string): number[] =>
 export const isLauncher = async (pid: number): Promise<boolean> =>
   (await commandLineOf(pid)).startsWith(`${LAUNCHER}\0start\0`);
 
+/** The launchers among a cgroup's first few processes. A sandbox must not make us go through thousands. */
+export async function launchersIn(cgroup: string): Promise<number[]> {
+  const members = await readKernelFile(join(cgroup, 'cgroup.procs'));
+  const pids = members.split('\n').map(Number).filter(Boolean).slice(0, 8);
+  const found = await Promise.all(pids.map(isLauncher));
+  return pids.filter((_, index) => found[index]);
+}
+
 /** A container, with the node's PID of its first process. */
 export interface FirstProcess {
   readonly id: string;
@@ -117,6 +125,12 @@ export function podCgroupOf(
   const found = findAncestor(controller, membership, mount, isPod);
   if (!found) throw new Error("the node agent cannot see the pod's cgroup");
   return found.path;
+}
+
+/** The same for a container, by its ID. Undefined if the node lacks that controller. */
+export function containerCgroupOf(id: string, controller: string, membership: string) {
+  const found = findAncestor(controller, membership, CGROUP_MOUNT, (name) => name.includes(id));
+  return found && (found.version === 1 || hasCgroupV2()) ? found.path : undefined;
 }
 
 /**

@@ -30,6 +30,7 @@ import { NodeDisks, spaceAt } from './limits/node-disks.ts';
 import { NodePressure, workingSetOfPod } from './limits/node-pressure.ts';
 import { oomWarning } from './limits/oom-kills.ts';
 import { WritePacer } from './limits/write-pacer.ts';
+import { Machines } from './machine/machines.ts';
 import { Criu, CRIU_FOLDER } from './memory/criu.ts';
 import { CriuProcesses } from './memory/criu-processes.ts';
 import { servedPods } from './metrics.ts';
@@ -81,13 +82,22 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
   const memory = new MemoryGuard(containerd, ({ podUid }, kills) =>
     recordWarning(kube, podOf(podUid), oomWarning(kills)),
   );
+  const machines = new Machines(containerd, tool);
   const criu = new Criu(CRIU_FOLDER, join(home, 'dumps'));
   const freezer = new Freezer(
     async (volume) => (await drivers.forVolume(volume)).containersToFreeze(volume),
     (volume) => criu.awaitEarlierDump(volume),
   );
   const scratch = scratchIn(home);
-  const processes = new CriuProcesses({ containerd, drivers, freezer, criu, tool, scratch });
+  const processes = new CriuProcesses({
+    containerd,
+    drivers,
+    freezer,
+    criu,
+    machines,
+    tool,
+    scratch,
+  });
   // So that no frozen sandbox waits for the first look at the kernel.
   criu.demandSupport().catch((err: unknown) => log.warn({ err }, 'This node cannot save memory'));
   const pauses = new ForcedPauses(freezer, ({ podUid }, warning) =>
@@ -109,6 +119,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         containerd.imageCommand(podUid, container),
         admitted.then(() => cgroupLimits.impose(volume)).then(() => disks.begin(volume)),
         memory.protect(volume),
+        machines.start(volume),
         processes.prepareLaunch(volume, { awaitsRestore }),
         restore && drivers.forVolume(volume).then((driver) => driver.finishRestore(volume)),
       ]);
@@ -118,6 +129,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
     gone(volume) {
       const { podUid } = volume;
       memory.forget(volume);
+      machines.forget(volume);
       startingFirewall
         .then((firewall) => firewall.forget(podUid))
         .catch((err: unknown) => log.warn({ err, podUid }, 'Cannot let go of a pod'));
@@ -126,6 +138,8 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
   const allVolumes = () => volumes.all();
   void cgroupLimits.run(allVolumes, stopping);
   void memory.run(allVolumes, stopping);
+  await machines.adopt(volumes.all());
+  void machines.run(stopping);
   stopMarks.follow(allVolumes);
 
   // Freezing, and the work that rests on it.

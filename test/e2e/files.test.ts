@@ -72,7 +72,7 @@ describe('files', () => {
 
     it('change nothing when the disk is full', async () => {
       await files().write('/dev/shm/small', 'kept');
-      await sh('head -c 1G /dev/zero > /dev/shm/filler || true');
+      await sh('fallocate -l $(df -B1 --output=avail /dev/shm | tail -1) /dev/shm/filler');
       for (const path of ['/dev/shm/small', '/dev/shm/new']) {
         const error = await rejection(files().write(path, 'x'.repeat(100_000)));
         expect(error).to.be.instanceOf(NotEnoughSpaceError);

@@ -85,7 +85,7 @@ describe('a sandbox that takes all that it can @long', () => {
     expect(await output(neighbour, PIDS_MAX)).to.equal('4096');
     expect(await output(neighbour, MEMORY_MAX)).to.equal(`${2 ** 31}`);
     const sizes = await output(neighbour, 'df -BM --output=size /dev/shm /mnt/envd-state');
-    expect(sizes.split(/\s+/).slice(1)).to.eql(['64M', '8M']);
+    expect(sizes.split(/\s+/).slice(1)).to.eql(['1024M', '8M']);
   });
 
   it('shows them to its owner, also while it has no pod', async () => {

@@ -1,13 +1,14 @@
 import { execFile } from 'node:child_process';
 import { existsSync, watch, writeFileSync, type FSWatcher } from 'node:fs';
-import { readdir, readFile, writeFile } from 'node:fs/promises';
+import { readFile, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { log } from '../../platform/telemetry/log.ts';
 import { MemoryCgroup } from '../../protocol/runtime/memory.ts';
-import { ignoringGone, isLauncher, podCgroupOf, readProc } from '../cgroups.ts';
+import { ignoringGone, launchersIn, readProc } from '../cgroups.ts';
 import type { Containerd } from '../containerd/cri.ts';
+import { findNewestContainer } from '../containerd/newest-container.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { OomKillCounter, type OomKills } from './oom-kills.ts';
 
@@ -48,8 +49,9 @@ export class MemoryGuard {
     const guarded = this.#of(volume);
     guarded.retryAtMs = performance.now() + RETRY_MS;
     try {
-      const cgroup = await this.#find(volume);
-      if (!cgroup) return;
+      const container = await findNewestContainer(this.containerd, volume);
+      if (!container) return;
+      const cgroup = new MemoryCgroup(container.memoryCgroup);
       guarded.cgroup = cgroup;
       stopGroupKills(cgroup);
       const spared = Promise.all([spareLauncher(cgroup), stopSystemdKills(cgroup)]);
@@ -85,21 +87,6 @@ export class MemoryGuard {
     const guarded = { kills, retryAtMs: 0 };
     this.#sandboxes.set(volume, guarded);
     return guarded;
-  }
-
-  /**
-   * Finds the container's cgroup by its ID, since containerd may not yet call a container running
-   * when its launcher asks.
-   */
-  async #find({ podUid, container }: RuntimeVolume): Promise<MemoryCgroup | undefined> {
-    const [pod, [newest]] = await Promise.all([
-      this.containerd.runningPod(podUid),
-      this.containerd.containersNamed(podUid, container),
-    ]);
-    if (!pod || !newest) return undefined;
-    const parent = podCgroupOf(podUid, 'memory', await readProc(pod.pid, 'cgroup'));
-    const name = (await readdir(parent)).find((each) => each.includes(newest.id));
-    return name === undefined ? undefined : new MemoryCgroup(join(parent, name));
   }
 
   /**
@@ -153,11 +140,7 @@ function stopGroupKills(cgroup: MemoryCgroup): void {
  * command inherit that.
  */
 async function spareLauncher({ folder }: MemoryCgroup): Promise<void> {
-  const members = await readFile(join(folder, 'cgroup.procs'), 'utf8');
-  const pids = members.split('\n').map(Number).filter(Boolean);
-  // The sandbox can ask again at any time, and must not make us go through thousands.
-  for (const pid of pids.slice(0, 8)) {
-    if (!(await isLauncher(pid))) continue;
+  for (const pid of await launchersIn(folder)) {
     if (Number(await readProc(pid, 'oom_score_adj')) <= LAUNCHER_OOM_SCORE) continue;
     await writeFile(`/proc/${pid}/oom_score_adj`, `${LAUNCHER_OOM_SCORE}`).catch(ignoringGone);
   }

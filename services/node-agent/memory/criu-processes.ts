@@ -10,6 +10,7 @@ import type { VerbReply } from '../../protocol/agent/verbs.ts';
 import type { Containerd } from '../containerd/cri.ts';
 import type { Drivers } from '../drivers/driver.ts';
 import type { Freezer } from '../freezer.ts';
+import type { Machines } from '../machine/machines.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import type { Criu } from './criu.ts';
 import { dumpTree } from './dump.ts';
@@ -23,6 +24,7 @@ interface ProcessesDeps {
   readonly drivers: Drivers;
   readonly freezer: Freezer;
   readonly criu: Criu;
+  readonly machines: Machines;
   /** The node's tool, for archives. */
   readonly tool: string;
   /** A folder for temporary files, best on the filesystem of the images. */
@@ -88,6 +90,7 @@ export class CriuProcesses implements Processes {
   }
 
   async startAfresh(volume: RuntimeVolume): Promise<void> {
+    await this.deps.machines.reboot(volume);
     (await this.#treeOf(volume)).release();
   }
 

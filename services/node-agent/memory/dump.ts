@@ -12,6 +12,7 @@ import {
   readProcStart,
 } from '../cgroups.ts';
 import { nodePath } from '../containerd/api.ts';
+import type { Machines } from '../machine/machines.ts';
 import { OpenFileSchema } from '../proto/gen/criu_pb.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { clocksOf, nodeClocks } from './clocks.ts';
@@ -51,6 +52,7 @@ const unsupported = (cause: string) => new DomainError('unsupported', cause);
 
 interface DumpDeps {
   readonly criu: Criu;
+  readonly machines: Pick<Machines, 'bootIdOf'>;
   readonly tool: string;
 }
 
@@ -198,6 +200,7 @@ export async function dumpTree(
           supervisorPid: supervisor.ownPid,
           lastPid,
           clocks: clocksOf(offsets, nodeClocks()),
+          bootId: deps.machines.bootIdOf(volume),
           stdio,
           uid,
           gid,

@@ -19,6 +19,7 @@ import { closeOutsidePeers, fitIpSockets, type ConnectionLock } from './sockets.
 /** The container that an image is fitted to. What is costly to find out is asked for only if need be. */
 interface Target {
   readonly confinement: Confinement;
+  readonly mountPoints: readonly string[];
   readonly filters: () => Promise<Uint8Array[]>;
   readonly addresses: () => Promise<readonly string[]>;
 }
@@ -62,7 +63,8 @@ function mayHaveChanged({ path, mode }: RegularFile, mountPoints: ReadonlySet<st
 async function fitOpenFiles(image: MemoryImage, source: SourceRecord, target: Target) {
   const list = await image.read('files', OpenFileSchema);
   demandHarmlessFiles(list.entries);
-  const mountPoints = new Set(source.mountPoints);
+  // Only one of the two may have a file of its own over one of the kernel's, such as /proc/meminfo.
+  const mountPoints = new Set([...source.mountPoints, ...target.mountPoints]);
   for (const { regular } of list.entries) {
     if (regular && mayHaveChanged(regular, mountPoints)) {
       clearField(regular, RegularFileSchema.field.size);

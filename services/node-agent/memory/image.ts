@@ -38,6 +38,8 @@ const SourceRecord = z.object({
   supervisorPid: z.int(),
   lastPid: z.int(),
   clocks: Clocks,
+  /** The boot ID that its processes saw. Earlier releases did not record it. */
+  bootId: z.uuid().optional(),
   /** What the launcher's descriptors 0, 1 and 2 were, such as `pipe:[123]`. */
   stdio: z.array(z.string()),
   /** The container's user, and how many seccomp filters all of its processes had. */

@@ -4,6 +4,7 @@ import { DomainError } from '../../platform/errors.ts';
 import { cgroupFolders } from '../cgroups.ts';
 import type { Containerd } from '../containerd/cri.ts';
 import type { Freezer } from '../freezer.ts';
+import type { Machines } from '../machine/machines.ts';
 import { NetworkNamespace } from '../network/namespace.ts';
 import { CoreSchema, ProcessSchema, type Process } from '../proto/gen/criu_pb.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
@@ -34,12 +35,14 @@ const PID_IS_TAKEN = /Can't fork for \d+: File exists|Unable to create a thread:
 interface RestoreDeps {
   readonly criu: Criu;
   readonly freezer: Freezer;
+  readonly machines: Pick<Machines, 'resume'>;
   readonly tool: string;
   readonly containerd: Pick<Containerd, 'runningPod'>;
 }
 
 /** An image that has been fitted to a container. */
 interface Restore {
+  readonly volume: RuntimeVolume;
   readonly tree: Tree;
   readonly image: MemoryImage;
   readonly source: SourceRecord;
@@ -74,9 +77,13 @@ async function finish({ tree, source, confinement, connectionLock }: Restore): P
 }
 
 /** Runs CRIU once, and gives its log if it fails. */
-async function runCriu({ criu }: RestoreDeps, restore: Restore): Promise<string | undefined> {
-  const { tree, image, source, confinement } = restore;
+async function runCriu(
+  { criu, machines }: RestoreDeps,
+  restore: Restore,
+): Promise<string | undefined> {
+  const { volume, tree, image, source, confinement } = restore;
   const offsets = offsetsFor(source.clocks, nodeClocks());
+  await machines.resume(volume, { id: source.bootId, uptimeOffsetMs: offsets?.bootMs });
   const { channel, failure } = await criu.restore({
     container: tree.container,
     folder: image.folder,
@@ -139,10 +146,11 @@ export async function restoreTree(
   const sharedMemory = new SharedMemory(deps, container, mounts);
   const connectionLock = await fitImage(image, source, processes, {
     confinement,
+    mountPoints: mounts.points,
     filters: () => deps.criu.filtersOf(container),
     addresses: async () => (await deps.containerd.runningPod(volume.podUid))?.addresses ?? [],
   });
-  const restore = { tree, image, source, processes, confinement, connectionLock };
+  const restore = { volume, tree, image, source, processes, confinement, connectionLock };
 
   const attempt = async () => {
     await sharedMemory.restoreFrom(image, confinement);

@@ -7,6 +7,9 @@
 //   node-tool revert ...    undoes what a running container has changed
 //   node-tool changed ...   tells whether files were written after a time
 //   node-tool attach ...    mounts a volume into a running container
+//   node-tool cover ...     shows files in place of some of a container's
+//   node-tool resize ...    gives a tmpfs another size
+//   node-tool pin ...       sets the CPU affinity of a container's threads
 //   node-tool origins       tells where redirected connections were bound for
 #include "tool.h"
 
@@ -21,7 +24,10 @@ int main(int argc, char **argv) {
   if (strcmp(subcommand, "revert") == 0) return revert(argc - 2, argv + 2);
   if (strcmp(subcommand, "changed") == 0) return changed(argc - 2, argv + 2);
   if (strcmp(subcommand, "attach") == 0) return attach(argc - 2, argv + 2);
+  if (strcmp(subcommand, "cover") == 0) return cover(argc - 2, argv + 2);
+  if (strcmp(subcommand, "resize") == 0) return resize(argc - 2, argv + 2);
+  if (strcmp(subcommand, "pin") == 0) return pin(argc - 2, argv + 2);
   if (strcmp(subcommand, "origins") == 0) return origins();
-  fputs("usage: node-tool pack|unpack|replace|revert|changed|attach|origins ...\n", stderr);
+  fputs("usage: node-tool pack|unpack|replace|revert|changed|attach|cover|resize|pin|origins ...\n", stderr);
   return 2;
 }

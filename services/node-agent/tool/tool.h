@@ -8,8 +8,11 @@
 // Subcommands, each described at the top of its own file. They return the exit code.
 int attach(int argc, char **argv);
 int changed(int argc, char **argv);
+int cover(int argc, char **argv);
 int origins(void);
 int pack(int argc, char **argv);
+int pin(int argc, char **argv);
 int replace(int argc, char **argv);
+int resize(int argc, char **argv);
 int revert(int argc, char **argv);
 int unpack(int argc, char **argv);

@@ -25,6 +25,28 @@ export function cgroupPath(membership: string, controller: string): string | und
 /** v1 shows "no limit" as a number near 2^63. */
 const NO_LIMIT_FROM_BYTES = 2 ** 62;
 
+/** `cacheBytes` is what the kernel can drop, and `usedBytes` the rest. */
+interface MemoryUsage {
+  readonly usedBytes: number;
+  readonly cacheBytes: number;
+}
+
+/** A container's memory, by the kinds that /proc/meminfo tells apart. */
+export interface MemoryBreakdown extends MemoryUsage {
+  readonly anonBytes: number;
+  /** The page cache, which has shared memory in it. */
+  readonly fileBytes: number;
+  readonly sharedBytes: number;
+  readonly mappedBytes: number;
+  readonly dirtyBytes: number;
+  readonly activeAnonBytes: number;
+  readonly inactiveAnonBytes: number;
+  readonly activeFileBytes: number;
+  readonly inactiveFileBytes: number;
+  /** Only v2 tells this. */
+  readonly reclaimableSlabBytes: number;
+}
+
 /** A container's memory controller, v1 or v2. One that is gone has no limit, use or kills. */
 export class MemoryCgroup {
   readonly #isV2: boolean;
@@ -48,22 +70,48 @@ export class MemoryCgroup {
     return new MemoryCgroup(readFile(`${below}/memory.stat`) ? below : mount, readFile);
   }
 
+  /** The file that a resize writes. */
+  get limitFile(): string {
+    return `${this.folder}/${this.#isV2 ? 'memory.max' : 'memory.limit_in_bytes'}`;
+  }
+
   /** The memory limit, or Infinity where there is none. */
   limitBytes(): number {
-    const bytes = Number(this.#read(this.#isV2 ? 'memory.max' : 'memory.limit_in_bytes'));
+    const bytes = Number(this.readFile(this.limitFile));
     return bytes > 0 && bytes < NO_LIMIT_FROM_BYTES ? bytes : Infinity;
   }
 
-  /** `cacheBytes` is what the kernel can drop, and `usedBytes` the rest. */
-  usage(): { usedBytes: number; cacheBytes: number } {
-    const stat = this.#read('memory.stat');
+  /** All that counts against the limit. */
+  chargedBytes(): number {
+    return Number(this.#read(this.#isV2 ? 'memory.current' : 'memory.usage_in_bytes'));
+  }
+
+  usage(stat = this.#read('memory.stat')): MemoryUsage {
     const field = (name: string) => cgroupField(stat, name);
     const droppable = this.#isV2
       ? field('file') - field('shmem') + field('slab_reclaimable')
       : field('total_cache') - field('total_shmem');
     const cacheBytes = Math.max(droppable, 0);
-    const allBytes = Number(this.#read(this.#isV2 ? 'memory.current' : 'memory.usage_in_bytes'));
-    return { usedBytes: Math.max(allBytes - cacheBytes, 0), cacheBytes };
+    return { usedBytes: Math.max(this.chargedBytes() - cacheBytes, 0), cacheBytes };
+  }
+
+  breakdown(): MemoryBreakdown {
+    const stat = this.#read('memory.stat');
+    const field = (name: string, v1Name = name) =>
+      cgroupField(stat, this.#isV2 ? name : `total_${v1Name}`);
+    return {
+      ...this.usage(stat),
+      anonBytes: field('anon', 'rss'),
+      fileBytes: field('file', 'cache'),
+      sharedBytes: field('shmem'),
+      mappedBytes: field('file_mapped', 'mapped_file'),
+      dirtyBytes: field('file_dirty', 'dirty'),
+      activeAnonBytes: field('active_anon'),
+      inactiveAnonBytes: field('inactive_anon'),
+      activeFileBytes: field('active_file'),
+      inactiveFileBytes: field('inactive_file'),
+      reclaimableSlabBytes: field('slab_reclaimable'),
+    };
   }
 
   /** How many of its processes the kernel has killed. It counts each before it sends the signal. */

@@ -80,10 +80,10 @@ void inherit_from_launcher(void) {
   int ours = must(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), "set oom_score_adj");
   must(write(ours, score, must(read(theirs, score, sizeof score), "read oom_score_adj")), "set oom_score_adj");
 
-  // The container's cpuset narrows this.
-  cpu_set_t all;
-  memset(&all, 0xff, sizeof all);
-  must(sched_setaffinity(0, sizeof all, &all), "set the CPU affinity");
+  // The launcher is PID 1 here. Where its CPUs do not fit the set, the container's cpuset narrows ours.
+  cpu_set_t cpus;
+  if (sched_getaffinity(1, sizeof cpus, &cpus)) memset(&cpus, 0xff, sizeof cpus);
+  must(sched_setaffinity(0, sizeof cpus, &cpus), "set the CPU affinity");
 
   // Not the agent's keyring.
   if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS) must(-1, "make a keyring");
