@@ -11,9 +11,13 @@ export const RUNTIME_LIMITS = {
   readersPerCommand: 32,
   readerBacklogBytes: 4 * MiB,
   unreadOutputBytes: 8 * MiB,
-  unreadEndings: 256,
-  /** Of each command's unread output, and of each polled watch's unread names. */
+  /** Ended commands whose end no client has had. They keep their unread output. */
+  unreadEndings: 1024,
+  /** Other ended commands. They keep only their exit. */
+  endings: 256,
+  /** Of each command's unread output, where the supervisor has no spools. */
   savedOutputBytes: 64 * KiB,
+  /** Of each polled watch's unread names. */
   savedWatchBytes: 256 * KiB,
   /** As in launcher/frames.c. */
   supervisorRequestBytes: 16 * MiB,

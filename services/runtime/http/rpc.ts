@@ -1,5 +1,5 @@
 import type { RequestListener } from 'node:http';
-import { ConnectError, type Interceptor } from '@connectrpc/connect';
+import { ConnectError, createContextValues, type Interceptor } from '@connectrpc/connect';
 import { connectNodeAdapter } from '@connectrpc/connect-node';
 import { Filesystem } from '../../protocol/proto/gen/filesystem_pb.ts';
 import { Process } from '../../protocol/proto/gen/process_pb.ts';
@@ -9,6 +9,7 @@ import { RUNTIME_LIMITS } from '../limits.ts';
 import { processService } from '../process/service.ts';
 import type { Runtime } from '../runtime.ts';
 import { WIRE_STATUS } from './exchange.ts';
+import { CONNECTION } from './receipts.ts';
 
 /** Whether a path belongs to one of the two Connect services. */
 export const isRpc = (path: string) =>
@@ -41,6 +42,7 @@ export function rpcHandler(runtime: Runtime): RequestListener {
         .service(Process, processService(runtime))
         .service(Filesystem, filesystemService(runtime)),
     interceptors: [presentErrors],
+    contextValues: ({ socket }) => createContextValues().set(CONNECTION, socket),
     grpc: false,
     grpcWeb: false,
     // Replies are never compressed: it would cost the sandbox's own CPU.

@@ -51,6 +51,8 @@ static void parse_request(char *frame, size_t size, void (*obey)(const struct re
     if (*field == 'a') *argv++ = value;
     if (*field == 'e') *env++ = value;
     if (*field == 'i') request.has_stdin = true;
+    if (*field == 's') request.is_spooled = true;
+    if (*field == 'n') sscanf(value, "%zu %zu", &request.released[0], &request.released[1]);
     if (*field == 't') request.has_terminal = sscanf(value, "%hu %hu", &request.size.ws_col, &request.size.ws_row) == 2;
   }
   obey(&request);

@@ -25,6 +25,17 @@ void close_stdio(struct process *process) {
   for (int fd = 0; fd <= STDERR_FILENO; fd++) close_fd(&process->ends[fd]);
   if (process->terminal) close_terminal(process->terminal);
   process->terminal = NULL;
+  for (int each = 0; each < 2; each++) {
+    if (process->spools[each]) close_spool(process->spools[each]);
+  }
+}
+
+void free_process(struct process *process) {
+  close_stdio(process);
+  close_fd(&process->failure);
+  for (int each = 0; each < 2; each++) {
+    if (process->spools[each]) free_spool(process->spools[each]);
+  }
 }
 
 static void check(bool has_failed, const char *action, const char *subject) {
@@ -97,6 +108,14 @@ static bool open_pipes(bool has_stdin, int *ends, int *stdio) {
   return true;
 }
 
+static bool open_spools(struct process *process) {
+  for (int each = 0; each < 2; each++) {
+    int *end = &process->ends[STDOUT_FILENO + each];
+    if (*end >= 0 && !(process->spools[each] = open_spool(end))) return false;
+  }
+  return true;
+}
+
 const char *spawn(const struct request *request, struct process *process) {
   *process = (struct process){.ends = {-1, -1, -1}, .has_terminal = request->has_terminal};
   int stdio[3] = {-1, -1, -1}, failure[2] = {-1, -1}, *ends = process->ends;
@@ -107,6 +126,7 @@ const char *spawn(const struct request *request, struct process *process) {
   } else if (!open_pipes(request->has_stdin, ends, stdio)) {
     failed = "create a pipe";
   }
+  if (!failed && request->is_spooled && !open_spools(process)) failed = "create a pipe";
   if (!failed && pipe(failure)) failed = "create a pipe";
   if (!failed && (process->pid = fork()) < 0) failed = "fork";
   if (!failed && process->pid == 0) {
@@ -116,6 +136,6 @@ const char *spawn(const struct request *request, struct process *process) {
   for (int fd = 0; fd <= STDERR_FILENO; fd++) close_fd(&stdio[fd]);
   close_fd(&failure[1]);
   process->failure = failure[0];
-  if (failed) close_fd(&process->failure), close_stdio(process);
+  if (failed) free_process(process);
   return failed;
 }

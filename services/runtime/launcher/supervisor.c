@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ struct entry {
   char *key, *record;
   // Its `pid` is 0 for a bare record.
   struct process process;
-  bool was_announced, has_exited;
+  bool was_announced, has_exited, was_exit_told;
   int status;
   // Where its events are in the list for `poll`, or 0.
   size_t polled_at;
@@ -31,6 +32,8 @@ struct entry {
 // Oldest first.
 static struct entry *entries;
 static size_t entry_count;
+// Whether the runtime that attached last releases spooled output.
+static bool runtime_releases;
 
 // The link that points to the entry with that key, or else the one at the end.
 static struct entry **find(const char *key) {
@@ -55,31 +58,41 @@ static struct entry *keep(const char *key, const char *record) {
 static void forget(struct entry *entry) {
   *find(entry->key) = entry->next;
   entry_count--;
-  close_stdio(&entry->process);
-  close_fd(&entry->process.failure);
+  free_process(&entry->process);
   free(entry->key);
   free(entry->record);
   free(entry);
 }
 
-static void tell_exit(const struct entry *entry) {
-  if (entry->was_announced && entry->has_exited) tell("exited %s %d", entry->key, entry->status);
+// After a signal the runtime reads on for only a moment, so it hears of an exit after the replay.
+static void tell_exit(struct entry *entry) {
+  struct spool **spools = entry->process.spools;
+  if (!entry->was_announced || !entry->has_exited || entry->was_exit_told) return;
+  if (is_replaying(spools[0]) || is_replaying(spools[1])) return;
+  tell("exited %s %d", entry->key, entry->status);
+  entry->was_exit_told = true;
 }
 
 static void announce(struct entry *entry) {
   const struct process *process = &entry->process;
-  tell("started %s %d %s %d %d %d", entry->key, process->pid, process->has_terminal ? "terminal" : "pipes",
-       process->ends[0], process->ends[1], process->ends[2]);
+  tell("started %s %d %s %d %d %d%s", entry->key, process->pid, process->has_terminal ? "terminal" : "pipes",
+       process->ends[0], process->ends[1], process->ends[2], process->spools[0] ? " spooled" : "");
   entry->was_announced = true;
+  entry->was_exit_told = false;
   tell_exit(entry);
 }
 
-static void attach(const char *nonce) {
+static void attach(const struct request *request) {
+  runtime_releases = request->is_spooled;
   discard_events();
-  tell("attached %s %d", nonce, SUPERVISOR_VERSION);
+  tell("attached %s %d", request->key, SUPERVISOR_VERSION);
   for (struct entry *entry = entries; entry; entry = entry->next) {
     tell("record %s %s", entry->key, entry->record);
-    if (entry->process.pid) announce(entry);
+    struct process *process = &entry->process;
+    for (int each = 0; each < 2; each++) {
+      if (process->spools[each]) rewind_spool(process->spools[each], &process->ends[STDOUT_FILENO + each]);
+    }
+    if (process->pid) announce(entry);
   }
 }
 
@@ -90,10 +103,16 @@ static void start_process(const struct request *request) {
   else keep(request->key, request->record)->process = process;
 }
 
+static void release_output(struct process *process, const size_t *sizes) {
+  for (int each = 0; each < 2; each++) {
+    if (process->spools[each]) release_spool(process->spools[each], sizes[each]);
+  }
+}
+
 static void obey(const struct request *request) {
   const char *verb = request->verb;
   struct entry *entry = *find(request->key);
-  if (strcmp(verb, "attach") == 0) attach(request->key);
+  if (strcmp(verb, "attach") == 0) attach(request);
   if (strcmp(verb, "sync") == 0) tell("synced %s", request->key);
   if (strcmp(verb, "keep") == 0) keep(request->key, request->record);
   if (strcmp(verb, "spawn") == 0 && !entry) start_process(request);
@@ -101,6 +120,7 @@ static void obey(const struct request *request) {
   struct process *process = &entry->process;
   if (strcmp(verb, "resize") == 0 && process->terminal) resize_terminal(process->terminal, request->size);
   if (strcmp(verb, "close-stdin") == 0 && !process->terminal) close_fd(&process->ends[STDIN_FILENO]);
+  if (strcmp(verb, "release") == 0) release_output(process, request->released);
   if (strcmp(verb, "close") == 0) close_stdio(process);
   if (strcmp(verb, "forget") == 0) forget(entry);
 }
@@ -128,6 +148,29 @@ static void relay(struct entry *entry) {
   if (!process->terminal || relay_terminal(process->terminal, entry->has_exited)) return;
   close_terminal(process->terminal);
   process->terminal = NULL;
+}
+
+// Fills in the events that a process waits for, and returns how many there are.
+static size_t poll_process(const struct process *process, struct pollfd *events) {
+  if (process->failure >= 0) return *events = (struct pollfd){process->failure, POLLIN, 0}, 1;
+  for (int each = 0; each < 2; each++) events[each] = poll_spool(process->spools[each]);
+  if (process->terminal) return poll_terminal(process->terminal, &events[2]), 4;
+  return events[0].fd >= 0 || events[1].fd >= 0 ? 2 : 0;
+}
+
+// Acts on the events that `poll_process` has filled in.
+static void serve_process(struct entry *entry, const struct pollfd *events) {
+  struct process *process = &entry->process;
+  if (process->failure >= 0) {
+    if (events[0].revents) finish_start(entry);
+    return;
+  }
+  if (process->terminal && (events[2].revents || events[3].revents)) relay(entry);
+  for (int each = 0; each < 2; each++) {
+    if (events[each].revents) relay_spool(process->spools[each]);
+  }
+  if (!runtime_releases) release_output(process, (size_t[]){SIZE_MAX, SIZE_MAX});
+  tell_exit(entry);
 }
 
 // Reaps the children that have ended, and exits if the container's command has. That one is left for
@@ -169,7 +212,7 @@ static int set_up(void) {
   prctl(PR_SET_NAME, SUPERVISOR_NAME);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   closefrom(SUPERVISOR_READY_FD + 1);
-  // Each command takes up to six descriptors here. Commands inherit the limit.
+  // Each command takes up to nine descriptors here. Commands inherit the limit.
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
   sigset_t all;
@@ -188,26 +231,23 @@ int supervise(pid_t command) {
   reap(command);
 
   enum { SIGNALS, REQUESTS, EVENTS, FIRST_OF_ENTRIES };
+  enum { MAX_EVENTS_OF_ENTRY = 4 };
   for (struct pollfd *events = NULL;;) {
-    if (!(events = realloc(events, (FIRST_OF_ENTRIES + 2 * entry_count) * sizeof *events))) abort();
+    if (!(events = realloc(events, (FIRST_OF_ENTRIES + MAX_EVENTS_OF_ENTRY * entry_count) * sizeof *events))) abort();
     events[SIGNALS] = (struct pollfd){signals, POLLIN, 0};
     events[REQUESTS] = (struct pollfd){REQUESTS_READ_FD, POLLIN, 0};
     events[EVENTS] = (struct pollfd){flush_events() ? EVENTS_WRITE_FD : -1, POLLOUT, 0};
     size_t count = FIRST_OF_ENTRIES;
     for (struct entry *entry = entries; entry; entry = entry->next) {
-      const struct process *process = &entry->process;
-      entry->polled_at = process->failure >= 0 || process->terminal ? count : 0;
-      if (process->failure >= 0) events[count++] = (struct pollfd){process->failure, POLLIN, 0};
-      else if (process->terminal) poll_terminal(process->terminal, &events[count]), count += 2;
+      size_t own = poll_process(&entry->process, &events[count]);
+      entry->polled_at = own ? count : 0;
+      count += own;
     }
     if (poll(events, count, -1) < 0) continue;
 
     for (struct entry *entry = entries, *next; entry; entry = next) {
       next = entry->next;
-      if (!entry->polled_at) continue;
-      const struct pollfd *own = &events[entry->polled_at];
-      if (entry->process.failure < 0 && (own[0].revents || own[1].revents)) relay(entry);
-      else if (entry->process.failure >= 0 && own[0].revents) finish_start(entry);
+      if (entry->polled_at) serve_process(entry, &events[entry->polled_at]);
     }
     if (events[SIGNALS].revents) take_signals(signals, command);
     if (events[REQUESTS].revents) read_requests();

@@ -10,14 +10,17 @@
 //
 // A request is a verb, then fields that are each led by a letter. All end with NUL.
 //
-//   attach k<nonce>       Answers `attached`, then `record`, `started` and `exited` for all that it holds
+//   attach k<nonce> [s]   Answers `attached`, then `record`, `started` and `exited` for all that it holds.
+//                         Spooled output comes again, from its oldest byte that was not released.
+//                         Without `s` the runtime releases nothing, so no more is kept
 //   sync k<nonce>         Answers `synced`
 //   spawn k<key> r<record> m<mark> d<cwd> a<word>... e<NAME=value>... [u<uid>:<gid>[:<group>...]]
-//         [i] [t<cols> <rows>]        `i` asks for a stdin, and `t` for a terminal
+//         [i] [t<cols> <rows>] [s]    `i` asks for a stdin, `t` for a terminal, and `s` for spooled output
+//   release k<key> n<output> <errors> Drops that many of the oldest spooled bytes
 //   keep k<key> r<record>             Stores a record, which means nothing to the supervisor
 //   resize k<key> t<cols> <rows>
 //   close-stdin k<key>
-//   close k<key>          Closes a process's pipes, and keeps its record and status
+//   close k<key>          Closes a process's pipes, and keeps its record, status and spooled output
 //   forget k<key>
 //
 // An event is words with spaces between. The last may hold spaces itself.
@@ -25,10 +28,12 @@
 //   attached <nonce> <version>
 //   synced <nonce>
 //   record <key> <record>
-//   started <key> <pid> <pipes|terminal> <input> <output> <errors>   The descriptors to open, or -1
+//   started <key> <pid> <pipes|terminal> <input> <output> <errors> [spooled]   The descriptors to open, or -1
 //   exited <key> <status of waitpid>
 //   refused <key> <errno> <action>    No process could be made
 //   failed <key> <errno> <message>    It could not become the command
+//
+// Version 2 added spools.
 //
 // A restored supervisor lives on under newer runtimes, so only ever add to this, and raise the version.
 // Either side ignores a verb, a field or an event that it does not know.
@@ -39,7 +44,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-enum { SUPERVISOR_VERSION = 1 };
+enum { SUPERVISOR_VERSION = 2 };
 enum { REQUESTS_READ_FD = 10, REQUESTS_WRITE_FD, EVENTS_READ_FD, EVENTS_WRITE_FD };
 
 // A field that was not given is empty, or for `identity` NULL.
@@ -48,8 +53,9 @@ struct request {
   char *identity;
   // Both end with NULL.
   char **argv, **env;
-  bool has_stdin, has_terminal;
+  bool has_stdin, has_terminal, is_spooled;
   struct winsize size;
+  size_t released[2];
 };
 
 // frames.c
@@ -76,6 +82,26 @@ void resize_terminal(const struct terminal *terminal, struct winsize size);
 // Hangs it up, and frees it.
 void close_terminal(struct terminal *terminal);
 
+// spool.c
+
+// One of a command's outputs, on its way to the runtime. It is kept until the runtime releases it.
+struct spool;
+// Takes over a pipe's end for reading, and replaces it with the runtime's. NULL on failure.
+struct spool *open_spool(int *end);
+// Replaces the runtime's end with that of a new pipe, which starts with all that is kept. False on failure.
+bool rewind_spool(struct spool *spool, int *end);
+// Whether some of what was kept at the last rewind is yet to be written. Takes NULL too.
+bool is_replaying(const struct spool *spool);
+// The event that it waits for. Takes NULL too.
+struct pollfd poll_spool(const struct spool *spool);
+// Moves what can be moved.
+void relay_spool(struct spool *spool);
+// Drops its oldest bytes, but none that the runtime has not been sent.
+void release_spool(struct spool *spool, size_t size);
+// Closes its pipes, and keeps its bytes.
+void close_spool(struct spool *spool);
+void free_spool(struct spool *spool);
+
 // spawn.c
 
 // A process that the runtime has asked for.
@@ -86,6 +112,8 @@ struct process {
   int ends[3];
   bool has_terminal;
   struct terminal *terminal;
+  // For its stdout or terminal, and for its stderr. Either can be NULL.
+  struct spool *spools[2];
   // Until its exec, a pipe on which it writes `<errno> <message>` if it fails. Then -1.
   int failure;
 };
@@ -94,5 +122,7 @@ struct process {
 const char *spawn(const struct request *request, struct process *process);
 // Closes its pipes and its terminal.
 void close_stdio(struct process *process);
+// Closes and frees all that it has.
+void free_process(struct process *process);
 // Closes a descriptor unless it is -1, and sets it to that.
 void close_fd(int *fd);

@@ -6,27 +6,25 @@ import type { RuntimeLog } from '../log.ts';
 import type { OomWatch } from '../oom-watch.ts';
 import type { CommandConfig, CommandRecord } from '../supervisor/records.ts';
 import type { Supervisor } from '../supervisor/supervisor.ts';
-import { UnreadBudget } from './output.ts';
+import { EndedCommands, type Connectable } from './ended-commands.ts';
 import { RunningCommand } from './running-command.ts';
 import type { SpawnedProcess, SpawnSpec } from './spawned.ts';
-
-/** How long `Connect` still reports the end of a command, if a caller has heard of it. */
-const REMEMBER_MS = 30_000;
+import { UnreadBudget } from './unread-output.ts';
 
 /** A command to start, with what is remembered of it. */
 export interface CommandPlan extends Omit<CommandRecord, 'kind'> {
   readonly spec: SpawnSpec;
 }
 
-interface TaggedCommand {
+interface LiveCommand extends Connectable {
   readonly command: RunningCommand;
-  readonly tag?: string;
+  readonly config: CommandConfig;
 }
 
-function select(
-  rows: readonly TaggedCommand[],
+function select<Row extends Connectable>(
+  rows: readonly Row[],
   { selector }: Partial<Selector> = {},
-): RunningCommand {
+): Row['command'] {
   if (!selector?.case) throw new RuntimeError('invalid', 'name a process by its pid or its tag');
   const row = rows.findLast(
     ({ command, tag }) => selector.value === (selector.case === 'pid' ? command.pid : tag),
@@ -37,10 +35,8 @@ function select(
 
 /** The callers' commands, whether this runtime or an earlier one started them. */
 export class CommandTable {
-  readonly #live = new Set<TaggedCommand & { config: CommandConfig }>();
-  readonly #ended = new Set<TaggedCommand>();
-  /** The ended commands whose end nobody has read within `REMEMBER_MS`, oldest first. */
-  readonly #unread: TaggedCommand[] = [];
+  readonly #live = new Set<LiveCommand>();
+  #ended?: EndedCommands;
   readonly #budget = new UnreadBudget();
   #starting = 0;
 
@@ -53,7 +49,7 @@ export class CommandTable {
   ) {}
 
   /** Starts a command. Its first reader is attached before any output is read. */
-  async start(supervisor: Supervisor, { spec, ...plan }: CommandPlan, reader: AbortSignal) {
+  async start(supervisor: Supervisor, { spec, ...plan }: CommandPlan, signal: AbortSignal) {
     if (this.#live.size + this.#starting >= RUNTIME_LIMITS.commands) {
       throw new RuntimeError(
         'overLimit',
@@ -62,15 +58,18 @@ export class CommandTable {
     }
     this.#starting++;
     const record = { kind: 'command', ...plan } as const;
-    const process = await supervisor.spawn(spec, record).finally(() => this.#starting--);
+    const process = await supervisor
+      .spawn({ ...spec, isSpooled: true }, record)
+      .finally(() => this.#starting--);
     const command = this.#track(supervisor, process, record, 'Process started');
-    return { pid: command.pid, events: command.attach(reader) };
+    return { pid: command.pid, reader: command.attach(signal) };
   }
 
   /** Drops the commands of the last supervisor, and takes over those of this one. */
   adopt(supervisor: Supervisor): void {
     this.#live.clear();
-    for (const row of this.#ended) this.#forget(row);
+    this.#ended?.discard();
+    this.#ended = new EndedCommands(supervisor);
     for (const { process, record } of supervisor.found.values()) {
       if (!process || record?.kind !== 'command') continue;
       this.#track(supervisor, process, record, 'Process taken over');
@@ -87,8 +86,8 @@ export class CommandTable {
   }
 
   /** Finds a command, also one that has ended and is still remembered. */
-  findRecent(selector: Selector | undefined): RunningCommand {
-    return select([...this.#ended, ...this.#live], selector);
+  findRecent(selector: Selector | undefined): Connectable['command'] {
+    return select([...(this.#ended?.all ?? []), ...this.#live], selector);
   }
 
   #track(
@@ -97,6 +96,7 @@ export class CommandTable {
     { config, tag, user, timeoutMs }: CommandRecord,
     logMessage: string,
   ): RunningCommand {
+    const endingKey = `${process.mark}.ending`;
     const command: RunningCommand = new RunningCommand({
       process,
       supervisor,
@@ -105,6 +105,7 @@ export class CommandTable {
       timeoutMs,
       isTimed: this.isClaimed,
       onTimeout: () => this.#expire(command),
+      onReadToEnd: () => void command.ended.then(() => this.#ended?.keepOnlyEnding(endingKey)),
     });
     const { pid } = command;
     const row = { command, config, tag };
@@ -112,11 +113,12 @@ export class CommandTable {
     const endUse = this.activity.begin();
     this.log.write('info', logMessage, { pid, user, cmd: config.cmd });
 
-    void command.ended.then(({ status }) => {
+    void command.ended.then((report) => {
       endUse();
-      if (this.#live.delete(row)) this.#remember({ command, tag });
-      else command.discardUnread();
-      this.log.write('info', 'Process ended', { pid, status });
+      if (this.#live.delete(row) && this.#ended)
+        this.#ended.add(endingKey, { command, tag, report });
+      else command.discard();
+      this.log.write('info', 'Process ended', { pid, status: report.status });
     });
     return command;
   }
@@ -130,19 +132,5 @@ export class CommandTable {
         reason: toRuntimeError(error).message,
       });
     });
-  }
-
-  #remember(row: TaggedCommand): void {
-    this.#ended.add(row);
-    setTimeout(() => {
-      if (row.command.wasReadToEnd) this.#forget(row);
-      else if (this.#unread.push(row) > RUNTIME_LIMITS.unreadEndings)
-        this.#forget(this.#unread.shift()!);
-    }, REMEMBER_MS).unref();
-  }
-
-  #forget(row: TaggedCommand): void {
-    this.#ended.delete(row);
-    row.command.discardUnread();
   }
 }

@@ -2,94 +2,7 @@ import { afterAwake } from '../../protocol/runtime/awake.ts';
 import { RuntimeError } from '../errors.ts';
 import { RUNTIME_LIMITS } from '../limits.ts';
 import { Mailbox } from '../mailbox.ts';
-
-/** One piece of a command's output. */
-interface OutputChunk<T> {
-  readonly item: T;
-  /** Its place in the output. */
-  readonly order: number;
-  /** How much output is lost with it. */
-  readonly bytes: number;
-  /** The memory that it takes. */
-  readonly weight: number;
-}
-
-/**
- * The memory that all commands share for unread output. When it is full, the command that holds
- * most loses its oldest chunk.
- */
-export class UnreadBudget {
-  readonly #holders = new Set<UnreadOutput<unknown>>();
-  #weight = 0;
-
-  constructor(private readonly maxWeight: number = RUNTIME_LIMITS.unreadOutputBytes) {}
-
-  /** Takes note that `holder` has grown, or with a negative weight shrunk. */
-  charge(holder: UnreadOutput<unknown>, weight: number): void {
-    this.#weight += weight;
-    if (holder.weight > 0) this.#holders.add(holder);
-    else this.#holders.delete(holder);
-    while (weight > 0 && this.#weight > this.maxWeight) {
-      [...this.#holders].reduce((a, b) => (b.weight > a.weight ? b : a)).dropOldest();
-    }
-  }
-}
-
-/** The output of one command that no reader got. */
-class UnreadOutput<T> {
-  #chunks: OutputChunk<T>[] = [];
-  #weight = 0;
-  #lostBytes = 0;
-
-  constructor(private readonly budget: UnreadBudget) {}
-
-  get weight(): number {
-    return this.#weight;
-  }
-
-  add(chunk: OutputChunk<T>): void {
-    const place = this.#chunks.findLastIndex(({ order }) => order < chunk.order) + 1;
-    this.#chunks.splice(place, 0, chunk);
-    this.#grow(chunk.weight);
-  }
-
-  dropOldest(): void {
-    const { bytes, weight } = this.#chunks.shift()!;
-    this.#lostBytes += bytes;
-    this.#grow(-weight);
-  }
-
-  addLoss(bytes: number): void {
-    this.#lostBytes += bytes;
-  }
-
-  /** The newest chunks that fit in `maxBytes`, and how much there was before them. */
-  newest(maxBytes: number): { items: T[]; lostBytes: number } {
-    const items: T[] = [];
-    let bytes = 0;
-    let lostBytes = this.#lostBytes;
-    for (const chunk of this.#chunks.toReversed()) {
-      bytes += chunk.bytes;
-      if (bytes <= maxBytes) items.push(chunk.item);
-      else lostBytes += chunk.bytes;
-    }
-    return { items: items.reverse(), lostBytes };
-  }
-
-  /** Hands over all that is kept, and says how much before it was dropped. */
-  take(): { chunks: OutputChunk<T>[]; lostBytes: number } {
-    const taken = { chunks: this.#chunks, lostBytes: this.#lostBytes };
-    this.#chunks = [];
-    this.#lostBytes = 0;
-    this.#grow(-this.#weight);
-    return taken;
-  }
-
-  #grow(weight: number): void {
-    this.#weight += weight;
-    this.budget.charge(this, weight);
-  }
-}
+import { UnreadOutput, type OutputChunk, type UnreadBudget } from './unread-output.ts';
 
 interface BroadcastOptions<T> {
   /** Pauses or resumes the source. */
@@ -97,9 +10,15 @@ interface BroadcastOptions<T> {
   readonly budget: UnreadBudget;
   /** What a reader gets in place of unread output that the budget had no room for. */
   readonly describeLoss: (bytes: number) => T;
-  /** Called when there is more or less output that no reader got. */
-  readonly onUnreadChange?: () => void;
-  /** Called when a reader has taken the last item. */
+  /** Makes one item of two that nobody is reading, if it can. */
+  readonly join?: (earlier: OutputChunk<T>, later: OutputChunk<T>) => T | undefined;
+  /** Called for each chunk, in order, once a client has it or it has been dropped. */
+  readonly onGone?: (chunk: OutputChunk<T>) => void;
+  /** Called when a loss has grown, or a client has been told of it. */
+  readonly onLossChange?: () => void;
+  /** Called when a reader has left. */
+  readonly onDetach?: () => void;
+  /** Called when a client has the last item. */
   readonly onReadToEnd?: () => void;
   /** Roughly what a queued item takes beside its bytes, so that tiny ones count too. */
   readonly overheadBytes?: number;
@@ -109,93 +28,107 @@ interface BroadcastOptions<T> {
   readonly patienceMs?: number;
 }
 
-interface Delivery<T> extends OutputChunk<T> {
-  /** How many readers it was queued for, less those that left without taking it. */
-  receivers: number;
+/** One client's view of a command's output. */
+export interface OutputReader<T> {
+  readonly events: Mailbox<T>;
+  /** Says that the client has one more of the items that were taken. It may come after it has left. */
+  confirm(): void;
 }
+
+/** The place of the last item. */
+const END = Infinity;
 
 /**
  * Hands a command's output to each of its readers. The slowest sets the pace, unless it keeps a
- * faster one waiting for too long: then it is cut off with an error. What no reader took is kept
- * for the next.
+ * faster one waiting for too long: then it is cut off with an error. Each item is kept until a reader
+ * has confirmed it, and a new reader starts with those that are kept.
  */
 export class Broadcast<T> {
-  readonly #readers = new Set<Mailbox<T>>();
+  /** With each, the places of the items that it has not confirmed. */
+  readonly #readers = new Map<Mailbox<T>, number[]>();
   readonly #behind = new Set<Mailbox<T>>();
-  /** What is in each reader's mailbox, but for the last item. */
-  readonly #queued = new WeakMap<Mailbox<T>, Delivery<T>[]>();
   readonly #unread: UnreadOutput<T>;
   readonly #options: BroadcastOptions<T> &
     Required<Pick<BroadcastOptions<T>, 'overheadBytes' | 'backlogBytes' | 'patienceMs'>>;
   #sent = 0;
-  #end?: { last: T; wasRead: boolean };
+  /** The place of the newest item that a reader has been given. */
+  #lastQueued = 0;
+  #isUnreadFull = false;
+  #end?: { readonly last: T };
   #cancelCutOff?: () => void;
 
   constructor(options: BroadcastOptions<T>) {
     const backlogBytes = RUNTIME_LIMITS.readerBacklogBytes;
     this.#options = { backlogBytes, patienceMs: 2000, overheadBytes: 512, ...options };
-    this.#unread = new UnreadOutput(options.budget);
+    const { budget, onGone = () => {}, onLossChange = () => {} } = options;
+    this.#unread = new UnreadOutput(budget, onGone, onLossChange);
   }
 
-  /** Whether a reader has taken the last item. */
-  get wasReadToEnd(): boolean {
-    return this.#end?.wasRead ?? false;
+  get hasReaders(): boolean {
+    return this.#readers.size > 0;
+  }
+
+  /** How much was dropped that no client has been told of. */
+  get lostBytes(): number {
+    return this.#unread.loss.bytes;
   }
 
   /**
-   * Adds a reader. It gets what no other took, then what is sent from now on, until `signal`
-   * aborts.
+   * Adds a reader. It gets what no other has confirmed, then what is sent from now on, until
+   * `signal` aborts.
    */
-  attach(signal: AbortSignal): Mailbox<T> {
+  attach(signal: AbortSignal): OutputReader<T> {
     if (this.#readers.size >= RUNTIME_LIMITS.readersPerCommand) {
       const message = `a process can have at most ${RUNTIME_LIMITS.readersPerCommand} readers`;
       throw new RuntimeError('overLimit', message);
     }
-    const queued: Delivery<T>[] = [];
-    const reader = new Mailbox<T>(() => {
-      if (!queued.shift() && this.#end) {
-        this.#end.wasRead = true;
-        this.#options.onReadToEnd?.();
-      }
-      this.#pace();
-    });
+    const events = new Mailbox<T>(() => this.#pace());
+    const unconfirmed: number[] = [];
+    const reader = { events, confirm: () => this.#confirm(unconfirmed.shift()!) };
     if (signal.aborted) return reader;
-    signal.addEventListener('abort', () => this.#detach(reader), { once: true });
-    this.#queued.set(reader, queued);
+    signal.addEventListener('abort', () => this.#detach(events), { once: true });
+    this.#readers.set(events, unconfirmed);
+    this.#unread.setCharged(false);
 
-    const { chunks, lostBytes } = this.#unread.take();
-    if (lostBytes > 0) {
+    const { loss, chunks } = this.#unread;
+    if (loss.bytes > 0) {
       const { describeLoss, overheadBytes: weight } = this.#options;
-      chunks.unshift({ item: describeLoss(lostBytes), order: 0, bytes: lostBytes, weight });
+      this.#queue(events, { item: describeLoss(loss.bytes), order: loss.order, weight });
     }
-    for (const chunk of chunks) this.#deliver(chunk, [reader]);
-    if (chunks.length > 0) this.#options.onUnreadChange?.();
-    if (this.#end) this.#close(reader);
-    else this.#readers.add(reader);
+    for (const chunk of chunks) this.#queue(events, chunk);
+    if (this.#end) this.#close(events);
     this.#pace();
     return reader;
   }
 
   send(item: T, bytes: number): void {
-    const weight = bytes + this.#options.overheadBytes;
-    const chunk = { item, order: ++this.#sent, bytes, weight };
-    if (this.#readers.size === 0) this.#keepUnread(chunk);
-    else this.#deliver(chunk, [...this.#readers]);
+    const { overheadBytes, join } = this.#options;
+    const chunk = { item, order: ++this.#sent, bytes, weight: bytes + overheadBytes };
+    for (const reader of this.#readers.keys()) this.#queue(reader, chunk);
+    const newest = this.#unread.chunks.at(-1);
+    // A chunk that a reader has had stays as it is, since it may yet be confirmed.
+    const joined = newest && newest.order > this.#lastQueued ? join?.(newest, chunk) : undefined;
+    if (newest && joined !== undefined) {
+      const sums = { bytes: newest.bytes + bytes, weight: newest.weight + bytes };
+      this.#unread.replaceNewest({ ...chunk, ...sums, item: joined });
+    } else {
+      this.#unread.add(chunk);
+    }
     this.#pace();
   }
 
   /** Sends the last item, which every reader gets, also one that attaches later. */
   end(last: T): void {
-    this.#end = { last, wasRead: false };
-    for (const reader of this.#readers) this.#close(reader);
-    this.#readers.clear();
-    this.#behind.clear();
+    this.#end = { last };
+    for (const reader of this.#readers.keys()) this.#close(reader);
     this.#pace();
   }
 
-  /** Frees the unread output, once no further reader can come. */
-  discardUnread(): void {
-    this.#unread.take();
+  /** Frees the unread output, once no further reader can come. Returns how much that loses. */
+  discardUnread(): number {
+    const { lostBytes } = this.#unread.newest(0);
+    this.#unread.removeThrough(END);
+    return lostBytes;
   }
 
   /** The newest unread items that fit in `maxBytes`, and how much output there was before them. */
@@ -208,31 +141,29 @@ export class Broadcast<T> {
     this.#unread.addLoss(bytes);
   }
 
-  #keepUnread(chunk: OutputChunk<T>): void {
-    this.#unread.add(chunk);
-    this.#options.onUnreadChange?.();
-  }
-
-  #deliver(chunk: OutputChunk<T>, readers: readonly Mailbox<T>[]): void {
-    const delivery = { ...chunk, receivers: readers.length };
-    for (const reader of readers) {
-      this.#queued.get(reader)!.push(delivery);
-      reader.put(chunk.item, chunk.weight);
-    }
+  #queue(reader: Mailbox<T>, { item, order, weight }: Omit<OutputChunk<T>, 'bytes'>): void {
+    this.#lastQueued = this.#sent;
+    this.#readers.get(reader)!.push(order);
+    reader.put(item, weight);
   }
 
   #close(reader: Mailbox<T>): void {
-    reader.put(this.#end!.last);
+    this.#queue(reader, { item: this.#end!.last, order: END, weight: 0 });
     reader.end();
   }
 
+  #confirm(order: number): void {
+    this.#unread.removeThrough(order);
+    if (order === END) this.#options.onReadToEnd?.();
+    this.#pace();
+  }
+
   #detach(reader: Mailbox<T>): void {
+    if (!this.#readers.delete(reader)) return;
     reader.drain();
-    for (const delivery of this.#queued.get(reader)!.splice(0)) {
-      if (--delivery.receivers === 0) this.#keepUnread(delivery);
-    }
-    this.#readers.delete(reader);
     this.#behind.delete(reader);
+    this.#unread.setCharged(!this.hasReaders);
+    this.#options.onDetach?.();
     this.#pace();
   }
 
@@ -240,14 +171,18 @@ export class Broadcast<T> {
   #pace(): void {
     const { backlogBytes, patienceMs, setFlowing } = this.#options;
     let someoneWaits = false;
-    for (const reader of this.#readers) {
+    for (const reader of this.#readers.keys()) {
       if (reader.weight >= backlogBytes) this.#behind.add(reader);
       if (reader.weight <= backlogBytes / 2) this.#behind.delete(reader);
       someoneWaits ||= reader.weight === 0;
     }
-    setFlowing(this.#behind.size === 0);
+    // Readers can have taken far more than they have confirmed.
+    const { weight } = this.#unread;
+    if (weight >= backlogBytes) this.#isUnreadFull = true;
+    if (weight <= backlogBytes / 2) this.#isUnreadFull = false;
+    setFlowing(!this.hasReaders || (this.#behind.size === 0 && !this.#isUnreadFull));
 
-    if (someoneWaits && this.#behind.size > 0) {
+    if (someoneWaits && this.#behind.size > 0 && !this.#end) {
       this.#cancelCutOff ??= afterAwake(patienceMs, () => this.#cutOff());
     } else {
       this.#cancelCutOff?.();

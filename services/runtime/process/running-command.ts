@@ -1,40 +1,30 @@
 import { afterAwake } from '../../protocol/runtime/awake.ts';
 import { RUNTIME_LIMITS } from '../limits.ts';
-import type { Mailbox } from '../mailbox.ts';
 import type { OomWatch } from '../oom-watch.ts';
 import { MirroredRecord } from '../supervisor/mirror.ts';
-import type { ProgressRecord } from '../supervisor/records.ts';
+import type { EndingRecord, ProgressRecord } from '../supervisor/records.ts';
 import type { Supervisor } from '../supervisor/supervisor.ts';
-import { Broadcast, type UnreadBudget } from './output.ts';
+import {
+  dataEvent,
+  encodeOutput,
+  joinOutput,
+  lossEvent,
+  noticeEvent,
+  type CommandEvent,
+} from './events.ts';
+import { Broadcast, type OutputReader } from './output.ts';
 import { describeExit, type ExitReport, type SpawnedProcess } from './spawned.ts';
 import type { OutputChannel, Stdio } from './stdio.ts';
 import { killTree, signalTree } from './tree.ts';
-
-/** What a command's readers get: its output, and last its end. */
-export type CommandEvent =
-  | { case: 'data'; value: { output: { case: OutputChannel; value: Uint8Array } } }
-  | { case: 'end'; value: ExitReport };
-
-const dataEvent = (channel: OutputChannel, bytes: Uint8Array): CommandEvent => ({
-  case: 'data',
-  value: { output: { case: channel, value: bytes } },
-});
-
-/** The output among `events`, with what follows on one channel joined, in base64. */
-function encodeOutput(events: readonly CommandEvent[]): ProgressRecord['unread'] {
-  const runs: { channel: OutputChannel; pieces: Uint8Array[] }[] = [];
-  for (const event of events) {
-    if (event.case !== 'data') continue;
-    const { case: channel, value } = event.value.output;
-    const last = runs.at(-1);
-    if (last?.channel === channel) last.pieces.push(value);
-    else runs.push({ channel, pieces: [value] });
-  }
-  return runs.map(({ channel, pieces }) => [channel, Buffer.concat(pieces).toString('base64')]);
-}
+import type { OutputChunk, UnreadBudget } from './unread-output.ts';
 
 /** How often the supervisor is told what is left of a timeout. */
 const COUNTDOWN_STEP_MS = 1000;
+
+function describeTimeout(timeoutMs: number): string {
+  const seconds = Math.round(timeoutMs / 100) / 10;
+  return `the command reached its timeout of ${seconds} s. Start it with a longer timeout, or with 0 for none`;
+}
 
 interface RunningCommandProps {
   readonly process: SpawnedProcess;
@@ -45,6 +35,8 @@ interface RunningCommandProps {
   /** Whether the time that passes now counts toward the timeout. */
   readonly isTimed: () => boolean;
   readonly onTimeout: () => void;
+  /** Called when a client has been told how it ended. */
+  readonly onReadToEnd: () => void;
 }
 
 /** A started process: its output, its readers, its timeout and its end. */
@@ -55,15 +47,20 @@ export class RunningCommand {
   readonly #process: SpawnedProcess;
   readonly #output: Broadcast<CommandEvent>;
   readonly #progress: MirroredRecord;
-  /** Resolves once no later runtime would have anything to tell of it. */
-  readonly #told = Promise.withResolvers<void>();
+  /** The bytes that the supervisor is about to be told to drop. */
+  #released?: Partial<Record<OutputChannel, number>>;
+  /** Whether the progress record has output in it. */
+  #hasCopiedOutput = false;
   #wasKilled = false;
+  #hasTimedOut = false;
+  #timeoutNotice?: string;
   /** Set when what is left in the pipes is read whether or not the readers keep up. */
   #flushing = false;
   #timeout?: { readonly leftMs: number; readonly cancel: () => void };
 
   /** It goes on from where an earlier runtime was, if the supervisor has that. */
-  constructor({ process, supervisor, budget, memory, timeoutMs, ...timer }: RunningCommandProps) {
+  constructor(private readonly props: RunningCommandProps) {
+    const { process, supervisor, budget, timeoutMs, onReadToEnd } = props;
     this.#process = process;
     this.pid = process.pid;
     this.stdio = process.stdio;
@@ -72,41 +69,50 @@ export class RunningCommand {
     this.#output = new Broadcast({
       budget,
       setFlowing: (flowing) => this.stdio.setFlowing(flowing || this.#flushing),
-      describeLoss: (bytes) =>
-        this.#notice(`${bytes} bytes of output were dropped while no client was connected`),
-      onUnreadChange: () => this.#progress.changed(),
-      onReadToEnd: () => this.#told.resolve(),
+      describeLoss: (bytes) => lossEvent(bytes, this.stdio.isTerminal),
+      join: joinOutput,
+      onGone: (chunk) => this.#release(chunk),
+      onLossChange: () => this.#progress.changed(),
+      onDetach: () => this.#copyUnspooled(),
+      onReadToEnd,
     });
 
     const found = supervisor.found.get(progressKey)?.record;
     const earlier = found?.kind === 'progress' ? found : undefined;
+    this.#hasTimedOut = earlier?.hasTimedOut ?? false;
     const leftMs = earlier?.timeoutLeftMs ?? timeoutMs;
-    if (leftMs !== undefined) this.#countDown(leftMs, timer);
+    if (leftMs !== undefined) this.#countDown(leftMs);
     this.#output.addLoss(earlier?.lostBytes ?? 0);
     for (const [channel, text] of earlier?.unread ?? []) {
-      this.#send(channel, Buffer.from(text, 'base64'));
+      const bytes = Buffer.from(text, 'base64');
+      this.#output.send(dataEvent(channel, bytes), this.stdio.isSpooled ? 0 : bytes.length);
+      this.#hasCopiedOutput = true;
     }
-    this.stdio.read((channel, bytes) => this.#send(channel, bytes));
-    this.ended = this.#follow(memory);
-    void this.#release();
+    this.stdio.read((channel, bytes) => {
+      this.#output.send(dataEvent(channel, bytes), bytes.length);
+      this.#copyUnspooled();
+    });
+    this.ended = this.#follow();
+    // A child that outlived a signal may still write to the pipes.
+    void Promise.all([this.ended, this.stdio.closed]).then(() => this.stdio.close());
   }
 
-  /** Whether a caller has been told how it ended. */
-  get wasReadToEnd(): boolean {
-    return this.#output.wasReadToEnd;
+  attach(signal: AbortSignal): OutputReader<CommandEvent> {
+    return this.#output.attach(signal);
   }
 
-  attach(signal: AbortSignal): Mailbox<CommandEvent> {
-    const reader = this.#output.attach(signal);
-    // At once, so that no later runtime hands out the same output again.
-    void this.#progress.flush();
-    return reader;
-  }
-
-  /** Frees the unread output of a command that has ended, once no further reader can come. */
-  discardUnread(): void {
-    this.#output.discardUnread();
-    this.#told.resolve();
+  /**
+   * Frees all that is kept of a command that has ended, here and in the supervisor, once no further
+   * reader can come. Returns what its ending needs besides its report.
+   */
+  discard(): Pick<EndingRecord, 'isTerminal' | 'lostBytes' | 'timeoutNotice'> {
+    const lostBytes = this.#output.discardUnread();
+    void this.stdio.closed.then(() => {
+      this.#output.discardUnread();
+      this.#progress.forget();
+      this.#process.forget();
+    });
+    return { isTerminal: this.stdio.isTerminal, lostBytes, timeoutNotice: this.#timeoutNotice };
   }
 
   terminate(): void {
@@ -118,31 +124,67 @@ export class RunningCommand {
     await killTree(this.#process);
   }
 
-  #send(channel: OutputChannel, bytes: Buffer): void {
-    this.#output.send(dataEvent(channel, bytes), bytes.length);
+  /** Has the supervisor drop its copy of a chunk, in one request with the others that go now. */
+  #release({ item, bytes }: OutputChunk<CommandEvent>): void {
+    this.#copyUnspooled();
+    if (item.case !== 'data') return;
+    if (!this.#released) {
+      queueMicrotask(() => {
+        // A loss is recorded before its bytes go, so that a save in between hides none.
+        void this.#progress.flush();
+        this.stdio.release(this.#released!);
+        this.#released = undefined;
+      });
+    }
+    const channel = item.value.output.case;
+    this.#released ??= {};
+    this.#released[channel] = (this.#released[channel] ?? 0) + bytes;
   }
 
-  #countDown(leftMs: number, timer: Pick<RunningCommandProps, 'isTimed' | 'onTimeout'>): void {
-    const stepMs = timer.isTimed() ? Math.min(leftMs, COUNTDOWN_STEP_MS) : undefined;
+  /** Gives a supervisor that has no spools a copy of the newest output that nobody is reading. */
+  #copyUnspooled(): void {
+    const needsCopy = !this.stdio.isSpooled && !this.#output.hasReaders;
+    if (needsCopy || this.#hasCopiedOutput) this.#progress.changed();
+  }
+
+  #countDown(leftMs: number): void {
+    const stepMs = this.props.isTimed() ? Math.min(leftMs, COUNTDOWN_STEP_MS) : undefined;
     const cancel = afterAwake(stepMs ?? COUNTDOWN_STEP_MS, () => {
-      if (stepMs === undefined) return this.#countDown(leftMs, timer);
-      if (stepMs === leftMs) return timer.onTimeout();
-      this.#countDown(leftMs - stepMs, timer);
+      if (stepMs === undefined) return this.#countDown(leftMs);
+      if (stepMs === leftMs) return this.#timeOut();
+      this.#countDown(leftMs - stepMs);
       this.#progress.changed();
     });
     this.#timeout = { leftMs, cancel };
   }
 
-  #describeProgress(): ProgressRecord {
-    const { items, lostBytes } = this.#output.newestUnread(RUNTIME_LIMITS.savedOutputBytes);
-    const timeoutLeftMs = this.#timeout?.leftMs;
-    return { kind: 'progress', timeoutLeftMs, unread: encodeOutput(items), lostBytes };
+  #timeOut(): void {
+    this.#hasTimedOut = true;
+    this.#progress.changed();
+    void this.#progress.flush();
+    this.props.onTimeout();
   }
 
-  async #follow(memory: OomWatch): Promise<ExitReport> {
-    const explain = memory.follow(this.#process, (message) =>
-      this.#output.send(this.#notice(message), 0),
-    );
+  #describeProgress(): ProgressRecord {
+    const output = this.#output;
+    const { items, lostBytes } = this.stdio.isSpooled
+      ? { items: [], lostBytes: output.lostBytes }
+      : output.newestUnread(RUNTIME_LIMITS.savedOutputBytes);
+    this.#hasCopiedOutput = items.length > 0;
+    return {
+      kind: 'progress',
+      timeoutLeftMs: this.#timeout?.leftMs,
+      hasTimedOut: this.#hasTimedOut,
+      unread: encodeOutput(items),
+      lostBytes,
+    };
+  }
+
+  async #follow(): Promise<ExitReport> {
+    const { memory, timeoutMs = 0 } = this.props;
+    const notify = (message: string) =>
+      this.#output.send(noticeEvent(message, this.stdio.isTerminal), 0);
+    const explain = memory.follow(this.#process, notify);
     const exit = await this.#process.exited;
     // What a command leaves behind when it exits by itself is meant to stay.
     this.#timeout?.cancel();
@@ -152,29 +194,11 @@ export class RunningCommand {
       this.stdio.setFlowing(true);
     }
     await this.stdio.finish(signalled);
-    const ending = describeExit(exit, explain(exit, this.#wasKilled));
+    const memoryKill = explain(exit, this.#wasKilled || this.#hasTimedOut);
+    if (signalled && this.#hasTimedOut) notify((this.#timeoutNotice = describeTimeout(timeoutMs)));
+    const ending = describeExit(exit, this.#timeoutNotice ?? memoryKill);
     this.#output.end({ case: 'end', value: ending });
     void this.#progress.flush();
     return ending;
-  }
-
-  /** Has the supervisor drop each part once it is of no more use. */
-  async #release(): Promise<void> {
-    // A child that outlived a signal may still write to the pipes.
-    await Promise.all([this.ended, this.stdio.closed]);
-    this.stdio.close();
-    await this.#told.promise;
-    this.#progress.forget();
-    this.#process.forget();
-  }
-
-  /**
-   * A line of our own among the output. It goes to stderr, which is all that the Python SDK shows
-   * of a failed command.
-   */
-  #notice(message: string): CommandEvent {
-    return this.stdio.isTerminal
-      ? dataEvent('pty', Buffer.from(`\r\nsandbar: ${message}\r\n`))
-      : dataEvent('stderr', Buffer.from(`sandbar: ${message}\n`));
   }
 }

@@ -8,14 +8,17 @@ import {
   type StartRequest,
 } from '../../protocol/proto/gen/process_pb.ts';
 import { RuntimeError } from '../errors.ts';
+import { acceptReceipts } from '../http/receipts.ts';
 import { actingUserOf, keepaliveMs } from '../http/rpc-context.ts';
-import { IDLE, type Mailbox } from '../mailbox.ts';
+import { IDLE } from '../mailbox.ts';
 import type { Runtime } from '../runtime.ts';
 import type { ActingUser } from '../users.ts';
 import { checkVariables } from '../variables.ts';
 import type { CommandPlan } from './commands.ts';
 import { commandEnvironment, programFor, workdirFor } from './environment.ts';
-import type { CommandEvent, RunningCommand } from './running-command.ts';
+import type { CommandEvent } from './events.ts';
+import type { OutputReader } from './output.ts';
+import type { RunningCommand } from './running-command.ts';
 
 const DEFAULT_SIZE = { cols: 80, rows: 24 };
 
@@ -47,11 +50,14 @@ function planCommand(request: StartRequest, caller: ActingUser, runtime: Runtime
 
 async function* stream(
   pid: number,
-  events: Mailbox<CommandEvent>,
+  { events, confirm }: OutputReader<CommandEvent>,
   context: HandlerContext,
 ): AsyncGenerator<MessageInitShape<typeof EventResponseSchema>> {
+  const expectReceipt = acceptReceipts(context);
+  expectReceipt();
   yield { event: { event: { case: 'start', value: { pid } } } };
   for await (const event of events.read(keepaliveMs(context), context.signal)) {
+    expectReceipt(event === IDLE ? undefined : confirm);
     yield { event: { event: event === IDLE ? { case: 'keepalive', value: {} } : event } };
   }
 }
@@ -69,17 +75,17 @@ export function processService(runtime: Runtime): ServiceImpl<typeof Process> {
       const supervisor = await runtime.supervisor();
       const plan = planCommand(request, actingUserOf(context, runtime), runtime);
       const timeoutMs = context.timeoutMs();
-      const { pid, events } = await commands.start(
+      const { pid, reader } = await commands.start(
         supervisor,
         { ...plan, timeoutMs },
         context.signal,
       );
-      yield* stream(pid, events, context);
+      yield* stream(pid, reader, context);
     },
 
-    connect({ process }, context) {
+    async *connect({ process }, context) {
       const command = commands.findRecent(process);
-      return stream(command.pid, command.attach(context.signal), context);
+      yield* stream(command.pid, command.attach(context.signal), context);
     },
 
     list: () => ({ processes: commands.list() }),

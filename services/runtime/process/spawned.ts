@@ -11,6 +11,8 @@ export interface SpawnSpec {
   readonly identity?: readonly number[];
   readonly terminal?: TerminalSize;
   readonly stdin: boolean;
+  /** Has the supervisor keep the output until it is released, for any later runtime. */
+  readonly isSpooled?: boolean;
 }
 
 /** How a process ended: with a code, by a signal, or in a way that is not known. */

@@ -35,8 +35,13 @@ interface StdioProps {
   readonly fds: { readonly input: number; readonly output: number; readonly errors: number };
   /** Whether the supervisor relays `input` and `output` to a terminal. */
   readonly isTerminal: boolean;
+  /** Whether it keeps the output until that is released. One of version 1 cannot. */
+  readonly isSpooled: boolean;
   /** Sends the supervisor a request about this process. */
-  readonly request: (verb: 'resize' | 'close-stdin' | 'close', ...fields: string[]) => void;
+  readonly request: (
+    verb: 'resize' | 'release' | 'close-stdin' | 'close',
+    ...fields: string[]
+  ) => void;
   /** Resolves once it has carried out the earlier requests. */
   readonly sync: () => Promise<void>;
 }
@@ -44,6 +49,7 @@ interface StdioProps {
 /** The runtime's side of a command's pipes or terminal. */
 export class Stdio {
   readonly isTerminal: boolean;
+  readonly isSpooled: boolean;
   /** Resolves once nothing can write to it any more, and all has been read. */
   readonly closed: Promise<unknown>;
   readonly #input?: Socket;
@@ -52,6 +58,7 @@ export class Stdio {
   constructor(private readonly props: StdioProps) {
     const { holder, fds, isTerminal } = props;
     this.isTerminal = isTerminal;
+    this.isSpooled = props.isSpooled;
     if (fds.input >= 0) this.#input = openPipeOf(holder, fds.input, 'write');
     if (fds.output >= 0) {
       this.#outputs.push([isTerminal ? 'pty' : 'stdout', openPipeOf(holder, fds.output, 'read')]);
@@ -65,6 +72,11 @@ export class Stdio {
   /** Starts to pass the output on. */
   read(onData: (channel: OutputChannel, bytes: Buffer) => void): void {
     for (const [channel, pipe] of this.#outputs) pipe.on('data', (bytes) => onData(channel, bytes));
+  }
+
+  /** Has the supervisor drop the oldest bytes that it keeps of each channel. */
+  release({ stdout = 0, stderr = 0, pty = 0 }: Partial<Record<OutputChannel, number>>): void {
+    if (this.isSpooled) this.props.request('release', `n${stdout + pty} ${stderr}`);
   }
 
   setFlowing(flowing: boolean): void {

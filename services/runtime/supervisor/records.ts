@@ -1,6 +1,7 @@
 // What the runtime leaves with the supervisor, for whichever runtime attaches next. Saved memory holds
 // these for good, so only add optional fields and new kinds.
 import type { RuntimeErrorCode } from '../errors.ts';
+import type { ExitReport } from '../process/spawned.ts';
 import type { OutputChannel } from '../process/stdio.ts';
 import type { Variables } from '../variables.ts';
 
@@ -27,9 +28,24 @@ export interface CommandRecord {
 export interface ProgressRecord {
   readonly kind: 'progress';
   readonly timeoutLeftMs?: number;
-  /** The newest output that no client has had, in base64, and how much there was before it. */
+  readonly hasTimedOut?: boolean;
+  /** The newest output that no client has had, in base64. Empty where the supervisor spools it. */
   readonly unread: readonly (readonly [OutputChannel, string])[];
+  /** How much unread output was dropped before what is kept. */
   readonly lostBytes: number;
+}
+
+/** All that is left of a command once its output has been read, or dropped. */
+export interface EndingRecord {
+  readonly kind: 'ending';
+  readonly pid: number;
+  readonly tag?: string;
+  readonly isTerminal: boolean;
+  readonly report: ExitReport;
+  /** How much of its output no client got. */
+  readonly lostBytes: number;
+  /** What a client is told of a command that its timeout ended. */
+  readonly timeoutNotice?: string;
 }
 
 /** What a caller asks to watch, and how. */
@@ -52,6 +68,7 @@ export interface WatcherRecord {
 export type SupervisorRecord =
   | CommandRecord
   | ProgressRecord
+  | EndingRecord
   | WatcherRecord
   /** A template's start command, whose output goes to the container's log. */
   | { readonly kind: 'start' }

@@ -32,13 +32,22 @@ export interface FoundEntry {
 
 const supervisorEnded = () => new RuntimeError('unavailable', "the sandbox's supervisor has ended");
 
-function spawnFields({ argv, env, cwd, identity, terminal, stdin }: SpawnSpec): string[] {
+function spawnFields({
+  argv,
+  env,
+  cwd,
+  identity,
+  terminal,
+  stdin,
+  isSpooled,
+}: SpawnSpec): string[] {
   return [
     `d${cwd}`,
     ...argv.map((word) => `a${word}`),
     ...Object.entries(env).map(([name, value]) => `e${name}=${value}`),
     ...(identity ? [`u${identity.join(':')}`] : []),
     ...(stdin ? ['i'] : []),
+    ...(isSpooled ? ['s'] : []),
     ...(terminal ? [sizeField(terminal)] : []),
   ];
 }
@@ -86,7 +95,7 @@ export class Supervisor {
   /** Attaches to a supervisor, in place of any earlier runtime. */
   static async attach(pid: number, origin: SupervisorOrigin): Promise<Supervisor> {
     const supervisor = new Supervisor(pid, origin);
-    void supervisor.#send('attach', [`k${supervisor.#nonce}`]);
+    void supervisor.#send('attach', [`k${supervisor.#nonce}`, 's']);
     await supervisor.#sync();
     return supervisor;
   }
@@ -181,10 +190,11 @@ export class Supervisor {
   }
 
   #open(key: string, description: string): SpawnedProcess {
-    const [pid, wiring, input, output, errors] = description.split(' ');
+    const [pid, wiring, input, output, errors, spooled] = description.split(' ');
     const stdio = new Stdio({
       holder: this.pid,
       isTerminal: wiring === 'terminal',
+      isSpooled: spooled === 'spooled',
       fds: { input: Number(input), output: Number(output), errors: Number(errors) },
       request: (verb, ...fields) => void this.#send(verb, [`k${key}`, ...fields]),
       sync: () => this.#sync(),

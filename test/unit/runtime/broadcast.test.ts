@@ -1,17 +1,22 @@
 import { expect } from 'chai';
 import fc from 'fast-check';
-import { Broadcast, UnreadBudget } from '../../../services/runtime/process/output.ts';
+import { Broadcast } from '../../../services/runtime/process/output.ts';
+import { UnreadBudget } from '../../../services/runtime/process/unread-output.ts';
 
 describe("a command's readers", () => {
   let flowing: boolean;
   let onFlow: () => void;
   let broadcast: Broadcast<number>;
+  let gone: number[];
+  let wasReadToEnd: boolean;
 
   /** Each item weighs 1, and a loss is told as its size, negated. */
   const newBroadcast = (budget: UnreadBudget, backlogBytes = 4) =>
     new Broadcast<number>({
       setFlowing: (value: boolean) => (flowing = value) && onFlow(),
       describeLoss: (bytes) => -bytes,
+      onGone: ({ item }) => gone.push(item),
+      onReadToEnd: () => (wasReadToEnd = true),
       budget,
       backlogBytes,
       patienceMs: 1,
@@ -20,18 +25,25 @@ describe("a command's readers", () => {
 
   beforeEach(() => {
     onFlow = () => {};
+    gone = [];
+    wasReadToEnd = false;
     broadcast = newBroadcast(new UnreadBudget(4));
   });
 
   function attach() {
     const hangUp = new AbortController();
-    const events = broadcast.attach(hangUp.signal).read(1000, hangUp.signal);
-    const take = async (count: number) => {
+    const reader = broadcast.attach(hangUp.signal);
+    const events = reader.events.read(1000, hangUp.signal);
+    const take = async (count: number, { confirms = true } = {}) => {
       const taken = [];
-      while (taken.length < count) taken.push((await events.next()).value);
+      while (taken.length < count) {
+        const { value, done } = await events.next();
+        taken.push(value);
+        if (confirms && !done) reader.confirm();
+      }
       return taken;
     };
-    return { take, hangUp: () => hangUp.abort() };
+    return { take, confirm: reader.confirm, hangUp: () => hangUp.abort() };
   }
 
   const send = (...items: number[]) => items.forEach((item) => broadcast.send(item, 1));
@@ -56,6 +68,7 @@ describe("a command's readers", () => {
     const stalled = attach();
     send(1, 2, 3, 4);
     const fresh = attach();
+    expect(await fresh.take(4)).to.eql([1, 2, 3, 4]);
     await new Promise<void>((resolve) => (onFlow = resolve));
     send(5);
     broadcast.end(6);
@@ -77,10 +90,29 @@ describe("a command's readers", () => {
     first.hangUp();
     send(4, 5, 6, 7);
     broadcast.end(8);
-    expect(broadcast.wasReadToEnd).to.equal(false);
+    expect(wasReadToEnd).to.equal(false);
     expect(await attach().take(7)).to.eql([-2, 4, 5, 6, 7, 8, undefined]);
-    expect(broadcast.wasReadToEnd).to.equal(true);
+    expect(wasReadToEnd).to.equal(true);
     expect(await attach().take(2)).to.eql([8, undefined]);
+  });
+
+  it('get again what was on its way to one that left, but for what it confirmed late', async () => {
+    const first = attach();
+    send(1, 2, 3);
+    await first.take(3, { confirms: false });
+    first.hangUp();
+    first.confirm();
+    expect(await attach().take(2)).to.eql([2, 3]);
+  });
+
+  it('stop the source when one takes all and confirms nothing', async () => {
+    const reader = attach();
+    send(1, 2, 3, 4);
+    await reader.take(4, { confirms: false });
+    expect(flowing).to.equal(false);
+    reader.confirm();
+    reader.confirm();
+    expect(flowing).to.equal(true);
   });
 
   it('lose nothing to a noisier command', async () => {
@@ -93,36 +125,49 @@ describe("a command's readers", () => {
     expect(await attach().take(1)).to.eql([1]);
   });
 
-  it('between them get each item, and none that was taken before they came', async () => {
-    const step = fc.tuple(fc.constantFrom('send', 'send', 'attach', 'take', 'hangUp'), fc.nat(2));
+  it('between them get each item, and none that was confirmed before they came', async () => {
+    const step = fc.tuple(
+      fc.constantFrom('send', 'send', 'attach', 'take', 'confirm', 'hangUp'),
+      fc.nat(2),
+    );
     const property = fc.asyncProperty(fc.array(step, { size: 'medium' }), async (steps) => {
       broadcast = newBroadcast(new UnreadBudget(Infinity), Infinity);
-      const taken = new Set<number>();
+      gone = [];
+      const confirmed = new Set<number>();
       const readers = [];
       let sent = 0;
       function join() {
         const hangUp = new AbortController();
-        const mailbox = broadcast.attach(hangUp.signal);
+        const { events: mailbox, confirm } = broadcast.attach(hangUp.signal);
         const events = mailbox.read(1000, hangUp.signal);
-        const takenBefore = new Set(taken);
+        const confirmedBefore = new Set(confirmed);
+        const taken = [];
         let last = 0;
         async function take() {
           const { value } = await events.next();
           expect(value).to.be.above(last);
-          expect(takenBefore.has(value)).to.equal(false);
-          taken.add((last = value));
+          expect(confirmedBefore.has(value)).to.equal(false);
+          taken.push((last = value));
         }
-        return { mailbox, hangUp, take };
+        function confirmOne() {
+          if (taken.length === 0) return;
+          confirmed.add(taken.shift());
+          confirm();
+        }
+        return { mailbox, hangUp, take, confirmOne };
       }
       for (const [action, index] of steps) {
         if (action === 'send') send(++sent);
         if (action === 'attach') readers[index] ??= join();
         if (action === 'take' && readers[index]?.mailbox.weight) await readers[index].take();
+        if (action === 'confirm') readers[index]?.confirmOne();
         if (action === 'hangUp') readers.splice(index, 1, undefined)[0]?.hangUp.abort();
       }
       for (const reader of readers) reader?.hangUp.abort();
-      for (const reader = join(); reader.mailbox.weight > 0;) await reader.take();
-      expect(taken.size).to.equal(sent);
+      for (const reader = join(); reader.mailbox.weight > 0; reader.confirmOne())
+        await reader.take();
+      expect(confirmed.size).to.equal(sent);
+      expect(gone).to.eql(Array.from({ length: sent }, (_, index) => index + 1));
     });
     await fc.assert(property, { seed: 49983 });
   });

@@ -3,8 +3,10 @@ import { once } from 'node:events';
 import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { RUNTIME_LIMITS } from '../../../services/runtime/limits.ts';
 import { RuntimeLog } from '../../../services/runtime/log.ts';
 import { IDLE } from '../../../services/runtime/mailbox.ts';
 import { Runtime } from '../../../services/runtime/runtime.ts';
@@ -57,6 +59,7 @@ describe('a supervisor', () => {
   async function nextRuntime(origin = 'restored', template = undefined) {
     if (supervisor) {
       // What it has sent is in the pipe by then.
+      await setImmediate();
       await supervisor.isAlive();
       supervisor.detach();
       for (const { pid } of runtime.commands.list())
@@ -105,9 +108,11 @@ describe('a supervisor', () => {
   async function readToEnd(pid) {
     const { signal } = new AbortController();
     const seen = { stdout: '', stderr: '', pty: '' };
-    for await (const event of commands.findRecent(byPid(pid)).attach(signal).read(1000, signal)) {
+    const { events, confirm } = commands.findRecent(byPid(pid)).attach(signal);
+    for await (const event of events.read(1000, signal)) {
       if (event === IDLE) continue;
-      if (event.case === 'end') return { ...seen, status: event.value.status };
+      confirm();
+      if (event.case === 'end') return { ...seen, ...event.value };
       seen[event.value.output.case] += event.value.output.value;
     }
   }
@@ -116,7 +121,7 @@ describe('a supervisor', () => {
     commands.find(byPid(pid)).stdio.write(channel, Buffer.from(text));
   const descriptors = () => readdirSync(`/proc/${child.pid}/fd`).length;
 
-  it('runs a command as a user, and keeps nothing once its end has been read', async () => {
+  it('runs a command as a user, and keeps only its ending once its end has been read', async () => {
     const before = descriptors();
     const pid = await start('id -G >/dev/stdout; (ls /proc/$$/fd >&2); exit 3', {
       identity: [7, 8, 9],
@@ -128,7 +133,9 @@ describe('a supervisor', () => {
       status: 'exit status 3',
     });
     await nextRuntime();
-    expect([supervisor.found.size, descriptors()]).to.eql([0, before]);
+    const kinds = [...supervisor.found.values()].map(({ record }) => record.kind);
+    expect([kinds, descriptors()]).to.eql([['ending'], before]);
+    expect(await readToEnd(pid)).to.include({ stdout: '', status: 'exit status 3' });
   });
 
   it('says why a command cannot start', async () => {
@@ -164,25 +171,86 @@ describe('a supervisor', () => {
     expect([lines[0], lines.length, lines.at(-1)]).to.eql(['30 100', 50_001, '50000']);
   });
 
-  it('hands it the newest output that no client had, once, and says how much is lost', async () => {
-    const pid = await start('head -c 300000 /dev/zero | tr "\\0" x; echo; echo last; exit 5');
+  const numbers = (count) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join('');
+
+  it('hands it all output that no client had, whenever that is cut off, and only once', async () => {
+    const script = 'for i in $(seq 20000); do echo $i; echo $i >&2; done; kill $$';
+    const pid = await start(script);
+    for (let runtimes = 0; runtimes < 10; runtimes++) await nextRuntime();
+    await until(() => commands.list().length === 0);
+    await nextRuntime();
+    const status = 'signal: terminated';
+    const all = numbers(20_000);
+    const { stdout, stderr, ...end } = await readToEnd(pid);
+    expect([stdout === all, stderr === all, end.status]).to.eql([true, true, status]);
+    await nextRuntime();
+    expect(await readToEnd(pid)).to.include({ stdout: '', stderr: '', status });
+  });
+
+  it('hands it what was on its way to a client, and not what that has confirmed', async () => {
+    const pid = await start('cat');
+    const { signal } = new AbortController();
+    const { events, confirm } = commands.find(byPid(pid)).attach(signal);
+    const reading = events.read(1000, signal);
+    for (const text of ['arrived', 'on its way']) {
+      await send(pid, 'stdin', text);
+      await reading.next();
+    }
+    confirm();
+    await nextRuntime();
+    commands.find(byPid(pid)).stdio.closeStdin();
+    expect((await readToEnd(pid)).stdout).to.equal('on its way');
+  });
+
+  it('hands it the newest output that fits, and says how much is lost', async () => {
+    const size = 2 * RUNTIME_LIMITS.unreadOutputBytes;
+    const pid = await start(`head -c ${size} /dev/zero; echo last; exit 5`);
     await until(() => commands.list().length === 0);
     await nextRuntime();
     const { stdout, stderr, status } = await readToEnd(pid);
     const lost = Number(/(\d+) bytes of output were dropped/.exec(stderr)[1]);
     expect([lost + stdout.length, stdout.slice(-5), status]).to.eql([
-      300_006,
+      size + 5,
       'last\n',
       'exit status 5',
     ]);
-    await nextRuntime();
-    expect(() => commands.findRecent(byPid(pid))).to.throw('not found');
+    expect(stdout.length).to.be.above(0.85 * RUNTIME_LIMITS.unreadOutputBytes);
   });
 
-  it('hands it what is left of a timeout', async () => {
+  it('hands it a copy of the newest output if it has no spools, as one of version 1', async () => {
+    const spawn = supervisor.spawn.bind(supervisor);
+    supervisor.spawn = (spec, record) => spawn({ ...spec, isSpooled: false }, record);
+    const pid = await start('head -c 300000 /dev/zero; echo last');
+    await until(() => commands.list().length === 0);
+    await nextRuntime();
+    const { stdout, stderr } = await readToEnd(pid);
+    const lost = Number(/(\d+) bytes of output were dropped/.exec(stderr)[1]);
+    expect([lost + stdout.length, stdout.slice(-5)]).to.eql([300_005, 'last\n']);
+  });
+
+  it('hands it what is left of a timeout, and that the timeout ended a command', async () => {
     const pid = await start('echo started; exec sleep 60', { timeoutMs: 200 });
     await nextRuntime();
-    expect((await readToEnd(pid)).status).to.equal('signal: killed');
+    await until(() => commands.list().length === 0);
+    for (const stdout of ['started\n', '']) {
+      await nextRuntime();
+      const end = await readToEnd(pid);
+      expect(end).to.include({ stdout, status: 'signal: killed' });
+      expect(end.error).to.include('its timeout of 0.2 s');
+      expect(end.stderr).to.match(/^sandbar: the command reached its timeout of 0.2 s.*\n$/);
+    }
+  });
+
+  it('forgets the oldest endings', async () => {
+    const pids = Array.from({ length: RUNTIME_LIMITS.endings }, (_, index) => 10_000_000 + index);
+    const report = { status: 'exit status 0' };
+    for (const pid of pids) await supervisor.keep(`${pid}`, { kind: 'ending', pid, report });
+    await nextRuntime();
+    await readToEnd(await start('true'));
+    await nextRuntime();
+    expect(supervisor.found.size).to.equal(RUNTIME_LIMITS.endings);
+    expect(() => commands.findRecent(byPid(pids[0]))).to.throw('not found');
+    expect((await readToEnd(pids[1])).status).to.equal('exit status 0');
   });
 
   it('runs no request that a runtime left half written', async () => {
