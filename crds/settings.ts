@@ -252,6 +252,7 @@ export const GatewaySettings = z.object({
   MAX_CONNECTIONS: positive.default(10_000),
   MAX_CONNECTIONS_PER_SANDBOX: positive.default(1024),
   DRAIN_SECONDS: waitSeconds.default(30),
+  COMMAND_DRAIN_SECONDS: waitSeconds.default(3600),
   START_DELAY_SECONDS: waitSeconds.default(DEFAULT_START_DELAY_SECONDS),
   LINGER_SECONDS: waitSeconds.default(DEFAULT_LINGER_SECONDS.gateway),
 });

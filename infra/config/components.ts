@@ -18,6 +18,7 @@ import {
   objectName,
   port,
   qualifiedName,
+  seconds,
   section,
 } from './values.ts';
 import { DEPLOYMENT_KEYS, serviceAccount, WORKLOAD_KEYS } from './workload.ts';
@@ -146,6 +147,11 @@ export const GatewaySection = section({
   maxConnections: count.default(10_000).describe('Open requests for each replica. More get 429.'),
   maxConnectionsPerSandbox: count.default(1024).describe('The same, for one sandbox.'),
   drainSeconds: count.default(30).describe('How long open requests get when a replica stops.'),
+  commandDrainSeconds: seconds
+    .default(3600)
+    .describe(
+      'The same for running commands, terminals and code, if it is longer. A replica exits once it has none.',
+    ),
   startDelaySeconds,
   lingerSeconds: lingerSeconds(DEFAULT_LINGER_SECONDS.gateway),
   initContainer: section({

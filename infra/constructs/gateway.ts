@@ -12,7 +12,7 @@ import {
 import { may, oidcAccess, tokenAccess, WATCH } from './access.ts';
 import { serverTlsAccess } from './certificates.ts';
 import { workloadConfigOf } from './components.ts';
-import { behindIngress } from './ingress.ts';
+import { behindIngress, longestDrainSeconds } from './ingress.ts';
 import type { Endpoint } from './objects.ts';
 import { resolveComponent, type ComponentProps } from './pod.ts';
 import { Workload } from './workload.ts';
@@ -63,7 +63,7 @@ export class Gateway extends Workload<typeof GatewaySettings> {
     const backend = behindIngress(config, 'gateway', gateway.service);
     super(scope, id, {
       service: resolveComponent(config, 'gateway'),
-      stopSeconds: gateway.drainSeconds + 10,
+      stopSeconds: longestDrainSeconds(config) + 10,
       deregistrationSeconds: backend.deregistrationSeconds,
       pod: { initContainers: initContainers(config) },
       mounts: [...tls.mounts, ...oidc.mounts],
@@ -79,6 +79,7 @@ export class Gateway extends Workload<typeof GatewaySettings> {
         MAX_CONNECTIONS: gateway.maxConnections,
         MAX_CONNECTIONS_PER_SANDBOX: gateway.maxConnectionsPerSandbox,
         DRAIN_SECONDS: gateway.drainSeconds,
+        COMMAND_DRAIN_SECONDS: gateway.commandDrainSeconds,
         START_DELAY_SECONDS: gateway.startDelaySeconds,
         LINGER_SECONDS: gateway.lingerSeconds,
       },

@@ -40,6 +40,14 @@ export const ingressSecret = ({ ingress }: ConfigPart<'ingress'>): string =>
 export const certifiedHosts = (config: ConfigPart<'domain' | 'extraDomains'>): string[] =>
   hostsOf(config).flatMap((host) => [host, `*.${host}`]);
 
+/** How long a gateway that stops may still have requests. */
+export const longestDrainSeconds = ({ gateway }: ConfigPart<'gateway'>): number =>
+  Math.max(gateway.drainSeconds, gateway.commandDrainSeconds);
+
+/** How long a cloud's load balancer is to keep those. An hour is the most that AWS and Google allow. */
+const balancerDrainSeconds = (config: ConfigPart<'gateway'>): number =>
+  Math.min(longestDrainSeconds(config), 3600);
+
 const prefixed = (prefix: string, values: Record<string, string>) =>
   Object.fromEntries(Object.entries(values).map(([key, value]) => [`${prefix}/${key}`, value]));
 
@@ -70,6 +78,7 @@ const DEFAULT_ANNOTATIONS = {
       'listen-ports': listenPorts(ingress),
       // Shorter than our own, or the ALB reuses a connection as we close it and answers 502.
       'load-balancer-attributes': `idle_timeout.timeout_seconds=${Math.max(Math.min(gateway.idleTimeoutSeconds - 20, 600), 1)}`,
+      'target-group-attributes': `deregistration_delay.timeout_seconds=${balancerDrainSeconds({ gateway })}`,
       // The gateway answers a request that names no sandbox with 400.
       'healthcheck-path': '/health',
       'success-codes': '200-499',
@@ -189,7 +198,12 @@ class GceBackends extends Construct {
         metadata: { name: workloadName(component), namespace },
         spec: {
           timeoutSec: GCE_TIMEOUT_SECONDS,
-          connectionDraining: { drainingTimeoutSec: Math.min(gateway.drainSeconds, 3600) },
+          connectionDraining: {
+            drainingTimeoutSec:
+              component === 'gateway'
+                ? balancerDrainSeconds({ gateway })
+                : Math.min(gateway.drainSeconds, 3600),
+          },
           healthCheck: { type: 'HTTP', ...GCE_HEALTH_CHECKS[component] },
         },
       });

@@ -20,6 +20,9 @@ import {
 /** A manager's grace period in an uninstall: long enough for the calls that are under way. */
 const MANAGER_STOP_SECONDS = 70;
 
+/** A gateway's, which would otherwise wait for every running command. */
+const GATEWAY_STOP_SECONDS = 10;
+
 type Labelled = ObjectRef & {
   metadata: { labels?: Record<string, string>; ownerReferences?: object[] };
 };
@@ -110,6 +113,11 @@ export async function uninstall(kubectl: Kubectl, record: InstallRecord, purge: 
       'pods',
       `${APP_LABEL}=${APPS.manager}`,
       `--grace-period=${MANAGER_STOP_SECONDS}`,
+    );
+    await deleteAll(
+      'pods',
+      `${APP_LABEL}=${APPS.gateway}`,
+      `--grace-period=${GATEWAY_STOP_SECONDS}`,
     );
     await kubectl.delete(workloads, '--cascade=foreground');
     await deleteAll('pods', `${APP_LABEL}=${NAMES.volumeServer}`);

@@ -26,6 +26,7 @@ import {
 } from './refusals.ts';
 import {
   admitRequest,
+  isExecution,
   isHealthCheck,
   isPreflight,
   needsPass,
@@ -44,6 +45,11 @@ import { retryWhileStarting, Waker } from './waker.ts';
 
 /** Enough for a request that finds its sandbox moved, then about to pause, then paused. */
 const MAX_ATTEMPTS = 5;
+
+/** Whether a request is a call about a command or a terminal, or has the interpreter run code. */
+const runsCommand = (route: SandboxRoute): boolean =>
+  isExecution(route, route.port) ||
+  (route.port === PORTS.sandbox.runtime && route.path.startsWith('/process.Process/'));
 
 interface GatewayDeps {
   readonly keyring: Keyring;
@@ -76,6 +82,7 @@ export class GatewayHandler {
   async serve(exchange: Exchange): Promise<void> {
     const route = routeRequest(exchange.request);
     if (route.to === 'manager') return this.deps.manager(exchange);
+    exchange.isCommand = runsCommand(route);
     const { sharedOrigin } = route;
     if (sharedOrigin) exchange.filterHeaders = (headers) => confineReply(headers, sharedOrigin);
 

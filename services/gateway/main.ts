@@ -41,6 +41,10 @@ await runService(GatewaySettings, async (settings, stopping) => {
 
   await aborted(stopping);
   log.info('Draining');
-  const cut = await listener.drain(settings.DRAIN_SECONDS * 1000, settings.LINGER_SECONDS * 1000);
+  const cut = await listener.drain({
+    requestsMs: settings.DRAIN_SECONDS * 1000,
+    commandsMs: settings.COMMAND_DRAIN_SECONDS * 1000,
+    lingerMs: settings.LINGER_SECONDS * 1000,
+  });
   log.info({ cut }, 'Drained');
 });

@@ -7,7 +7,12 @@ import { LaggingKube } from './hooks.ts';
 export function temporaryGateways() {
   const stop = new AbortController();
   const listeners = [];
-  after(() => (stop.abort(), Promise.all(listeners.map((listener) => listener.drain(0)))));
+  after(
+    () => (
+      stop.abort(),
+      Promise.all(listeners.map((listener) => listener.drain({ requestsMs: 0 })))
+    ),
+  );
   return async (system, managerUrl = 'http://127.0.0.1:1') => {
     const client = await LaggingKube.open();
     const settings = {

@@ -31,6 +31,14 @@ export async function apply(config) {
   });
   await kubectl(['apply', '--server-side', '--field-manager=sandbar', '-f', '-'], { input });
   await kubectl(['rollout', 'status', 'deployments,daemonsets', `--namespace=${SYSTEM}`]);
+  // An old gateway would wait for the commands that tests have left running.
+  const oldGateways = (await servicePods())
+    .filter(({ metadata }) => metadata.deletionTimestamp && metadata.name.includes(APPS.gateway))
+    .map(({ metadata }) => `pod/${metadata.name}`);
+  if (oldGateways.length > 0) {
+    const flags = [`--namespace=${SYSTEM}`, '--grace-period=20', '--ignore-not-found'];
+    await kubectl(['delete', ...oldGateways, ...flags]);
+  }
   await until(async () => {
     const stopping = (await servicePods()).filter(({ metadata }) => metadata.deletionTimestamp);
     return expect(stopping.map(({ metadata }) => metadata.name).join()).to.equal('');

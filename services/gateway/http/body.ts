@@ -9,6 +9,8 @@ export interface MessageBody {
   readonly stream: Readable;
   /** Once the stream is over: its trailers, or undefined if it was cut short. */
   trailers(): HeaderList | undefined;
+  /** If it has this, it is told whenever more of its bytes have left this process. */
+  onSent?(bytes: number): void;
 }
 
 export const http1Body = (message: IncomingMessage): MessageBody => ({
@@ -31,6 +33,26 @@ export function http2Body(stream: Http2Stream): MessageBody {
  */
 export const flushHead = (message: OutgoingMessage): void => void message.write('', 'latin1');
 
+/** As `pipe`, but it tells the body what has left, and calls `onEnd` once all of it has. */
+function pipeAndReport(body: MessageBody, sink: Writable, carrier: Writable, onEnd: () => void) {
+  const { stream } = body;
+  let writes = 0;
+  const endIfSent = () => (stream.readableEnded ? writes === 0 : stream.destroyed) && onEnd();
+  sink.on('drain', () => stream.resume());
+  stream.once('end', endIfSent).once('close', endIfSent);
+  stream.on('data', (bytes: Buffer) => {
+    writes++;
+    const hasRoom = sink.write(bytes, (error) => {
+      // Node may report a write as done when its connection is closed under it.
+      if (error || carrier.destroyed) return;
+      writes--;
+      body.onSent!(bytes.length);
+      endIfSent();
+    });
+    if (!hasRoom) stream.pause();
+  });
+}
+
 /**
  * Copies a body with backpressure and resolves to its trailers. It leaves `sink` open, so that a
  * body that was cut short is never passed on as a whole one. It rejects when `carrier`, the
@@ -47,6 +69,7 @@ export function copyBody(body: MessageBody, sink: Writable, carrier = sink): Pro
     };
     if (stream.destroyed || carrier.destroyed) return settle();
     carrier.once('close', settle);
+    if (body.onSent) return pipeAndReport(body, sink, carrier, settle);
     stream.once('end', settle).once('close', settle).pipe(sink, { end: false });
   });
 }

@@ -24,6 +24,8 @@ export interface GatewayRequest extends RequestHead {
   /** How an HTTP/1.1 body of unknown length was encoded. */
   readonly transferEncoding?: string;
   readonly acceptsTrailers: boolean;
+  /** Set for a command's stream: the runtime is offered receipts for its messages. */
+  readonly offersReceipts?: boolean;
 }
 
 /** A reply for the caller, from a sandbox, the manager or the gateway itself. */
@@ -37,6 +39,14 @@ export interface GatewayReply {
   readonly tunnel?: Duplex;
 }
 
+/**
+ * Connect's last message, for a command's output that ends before the command does. Clients such as
+ * Harbor connect again if it has no error, and give up if it has one.
+ */
+export interface CommandInterruption {
+  readonly error?: { readonly code: 'unavailable'; readonly message: string };
+}
+
 /** One request, and the way back to its caller. */
 export interface Exchange {
   readonly request: GatewayRequest;
@@ -48,6 +58,10 @@ export interface Exchange {
   filterHeaders?: (headers: HeaderList) => HeaderList;
   /** If set, its reply may take longer to begin than a connection may be silent. */
   isPatient?: boolean;
+  /** If set, it lasts as long as a command runs, and a gateway that stops waits longer for it. */
+  isCommand?: boolean;
+  /** Set while the reply is a command's output. It ends that in good order, so that none is lost. */
+  interrupt?: (why: CommandInterruption) => void;
   abort(reason: Error): void;
   /** Sets the one listener that is told what `signal` tells, at far less cost. */
   onAbort(listener: (() => void) | undefined): void;

@@ -16,8 +16,25 @@ import { HTTP2_CONNECTION_WINDOW, HTTP2_OPTIONS, MAX_HEAD_BYTES } from './tuning
 
 const HEAD_TIMEOUT_MS = 60_000;
 const DRAIN_POLL_MS = 250;
+/** How long the end of the last command's stream has to leave. */
+const LAST_BYTES_MS = 2000;
 /** Room for idle connections, and for those that are about to be told 429. */
 const SPARE_SOCKETS = 10_000;
+
+/** How long a gateway that stops waits for each thing. */
+interface DrainLimits {
+  readonly requestsMs: number;
+  /** For running commands. They get at least as long as other requests. */
+  readonly commandsMs?: number;
+  /** It takes new connections for this long, and for at most half of `requestsMs`. */
+  readonly lingerMs?: number;
+}
+
+async function pollWhile(condition: () => boolean, deadline: number): Promise<void> {
+  while (Date.now() < deadline && condition()) {
+    await sleep(Math.min(DRAIN_POLL_MS, deadline - Date.now()));
+  }
+}
 
 export interface GatewayListenerOptions {
   /** How long a request or a connection may go without a byte. */
@@ -36,7 +53,7 @@ export class GatewayListener {
   readonly #http1: http.Server;
   readonly #sockets = new Set<Socket>();
   readonly #sessions = new Set<http2.Http2Session>();
-  #open = 0;
+  readonly #open = new Set<Exchange>();
   #draining = false;
 
   constructor(
@@ -68,26 +85,40 @@ export class GatewayListener {
     return (this.#http1.address() as AddressInfo).port;
   }
 
-  /** Stops within `limitMs`, and resolves to the number of requests that it had to cut. */
-  async drain(limitMs: number, lingerMs = limitMs): Promise<number> {
-    const deadline = Date.now() + limitMs;
+  /** Stops within the longest of the limits, and resolves to the number of requests that it had to cut. */
+  async drain({ requestsMs, commandsMs = 0, lingerMs = requestsMs }: DrainLimits): Promise<number> {
+    const start = Date.now();
     // From here each reply closes its connection, so that no busy caller has one closed under it.
     this.#draining = true;
     // Time for Services and Ingress controllers to stop sending new connections here.
-    await sleep(Math.min(lingerMs, limitMs / 2));
+    await sleep(Math.min(lingerMs, requestsMs / 2));
     this.#http1.close();
     for (const session of this.#sessions) session.close();
 
-    // A reply that began before the drain promised to keep its connection: allow for one more call.
-    for (let quietPolls = 0; this.#sockets.size > 0 && Date.now() < deadline;) {
-      await sleep(Math.min(DRAIN_POLL_MS, deadline - Date.now()));
-      const flushing = [...this.#sockets].some((socket) => socket.writableLength > 0);
-      quietPolls = this.#open > 0 || this.#sessions.size > 0 || flushing ? 0 : quietPolls + 1;
-      if (quietPolls > 4) break;
-    }
-    const cut = this.#open;
+    await this.#whileBusy(start + requestsMs);
+    const others = [...this.#open].filter(({ isCommand }) => !isCommand);
+    for (const exchange of others)
+      exchange.abort(new GatewayRefusal(503, 'The gateway is restarting'));
+    const hasCommands = () => [...this.#open].some(({ isCommand }) => isCommand);
+    const hadCommands = hasCommands();
+    await pollWhile(hasCommands, start + commandsMs);
+
+    const commands = [...this.#open].filter(({ isCommand }) => isCommand);
+    for (const exchange of commands) exchange.interrupt?.({});
+    if (hadCommands) await this.#whileBusy(Date.now() + LAST_BYTES_MS);
     for (const socket of this.#sockets) socket.destroy();
-    return cut;
+    return others.length + commands.length;
+  }
+
+  /** Waits until all replies have left, or until `deadline`. */
+  async #whileBusy(deadline: number): Promise<void> {
+    let quietPolls = 0;
+    await pollWhile(() => {
+      const flushing = [...this.#sockets].some((socket) => socket.writableLength > 0);
+      quietPolls = this.#open.size > 0 || this.#sessions.size > 0 || flushing ? 0 : quietPolls + 1;
+      // A reply that began before the drain promised to keep its connection: allow for one more call.
+      return this.#sockets.size > 0 && quietPolls <= 5;
+    }, deadline);
   }
 
   #http1Server(): http.Server {
@@ -139,14 +170,14 @@ export class GatewayListener {
   async #answer(exchange: Exchange): Promise<void> {
     exchangeCounts.begun++;
     try {
-      if (++this.#open > this.options.maxConnections) {
+      if (this.#open.add(exchange).size > this.options.maxConnections) {
         throw new GatewayRefusal(429, 'The gateway has too many open connections');
       }
       await this.serve(exchange);
     } catch (error) {
       await refuse(exchange, exchange.signal.reason ?? error).catch(() => exchange.cut());
     } finally {
-      this.#open--;
+      this.#open.delete(exchange);
       exchangeCounts.ended++;
     }
   }

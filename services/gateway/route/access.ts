@@ -58,7 +58,7 @@ export const isHealthCheck = ({ path }: Pick<RequestHead, 'path'>, port: number)
   port === PORTS.sandbox.runtime && /^\/health(\?|$)/.test(path);
 
 /** Whether it asks the code interpreter to run code, which checks the access token for that. */
-const isExecution = ({ path }: Pick<RequestHead, 'path'>, port: number): boolean =>
+export const isExecution = ({ path }: Pick<RequestHead, 'path'>, port: number): boolean =>
   port === PORTS.sandbox.interpreter && /^\/execute\/?(\?|$)/i.test(path);
 
 function isOwnToken(value: string, { keyring, sandbox }: SandboxPort): boolean {

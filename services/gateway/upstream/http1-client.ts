@@ -9,6 +9,7 @@ import {
   withoutHeaders,
   type HeaderList,
 } from '../../platform/http/headers.ts';
+import { RECEIPT, RECEIPTS_HEADER } from '../../protocol/runtime/receipts.ts';
 import { copyBody, type MessageBody } from '../http/body.ts';
 import {
   interimReplies,
@@ -18,6 +19,7 @@ import {
 } from '../http/exchange.ts';
 import { formatHeaderLines } from '../http/header-encoding.ts';
 import { batchWrites } from '../http/tuning.ts';
+import { CommandStream } from './command-stream.ts';
 import type { Dial } from './dial.ts';
 import { ReplyParser, type ReplyHead } from './reply-parser.ts';
 
@@ -76,6 +78,7 @@ export class Http1Client {
       exchange.onAbort(connection.close);
       const reply = await connection.send(request, exchange);
       if (onReply) onReply(reply);
+      else if (hasReceipts(request, reply)) await forwardCommandStream(connection, exchange, reply);
       else await exchange.reply(reply);
       // Some servers take the body of a GET for another request, and answer that to the next caller.
       const hasUnusualBody = request.body && BODILESS_METHODS.includes(request.method);
@@ -86,6 +89,32 @@ export class Http1Client {
     }
   }
 }
+
+const hasReceipts = (request: GatewayRequest, reply: GatewayReply): boolean =>
+  !!request.offersReceipts && !!reply.body && !!headerValue(reply.headers, RECEIPTS_HEADER);
+
+/** Passes on a command's output, and sends the runtime its receipts. */
+async function forwardCommandStream(
+  connection: Http1Connection,
+  exchange: Exchange,
+  reply: GatewayReply,
+): Promise<void> {
+  const body = new CommandStream(reply.body!, connection.sendReceipts);
+  exchange.interrupt = (why) => body.interrupt(why);
+  exchange.onAbort(() => body.stream.destroy());
+  try {
+    const headers = withoutHeaders(reply.headers, RECEIPTS_HEADER, 'content-length');
+    await exchange.reply({ ...reply, headers, body });
+  } finally {
+    exchange.interrupt = undefined;
+    body.settle();
+  }
+}
+
+/** How long a runtime has to read the last receipts of a reply that is broken off. */
+const LAST_RECEIPTS_MS = 2000;
+/** A runtime that sends on, and leaves this many unread, is not ours. */
+const MAX_UNREAD_RECEIPTS = 16 * 1024;
 
 /** A request whose reply is not whole yet. */
 interface Call {
@@ -108,6 +137,7 @@ class Http1Connection {
   #call?: Call;
   #isSending = false;
   #keepAliveMs = 0;
+  #hasSentReceipts = false;
 
   constructor(private readonly socket: Socket) {
     socket.on('data', this.#read).on('end', this.#end).on('close', this.#fail);
@@ -118,7 +148,21 @@ class Http1Connection {
     return this.#call || this.#isSending || !this.socket.writable ? 0 : this.#keepAliveMs;
   }
 
-  readonly close = (): void => void this.socket.destroy();
+  readonly close = (): void => {
+    const { socket } = this;
+    if (!this.#call || !this.#hasSentReceipts || !socket.writable) return void socket.destroy();
+    // Closing with bytes unread would reset the connection, and the last receipts could be lost.
+    this.#fail();
+    socket.off('data', this.#read).resume().end();
+    setTimeout(() => socket.destroy(), LAST_RECEIPTS_MS).unref();
+  };
+
+  readonly sendReceipts = (count: number): void => {
+    const { socket } = this;
+    if (socket.writableLength > MAX_UNREAD_RECEIPTS) socket.destroy();
+    else if (socket.writable) socket.write(RECEIPT.repeat(count));
+    this.#hasSentReceipts = true;
+  };
 
   /** Sends a request, and resolves at the head of its reply. */
   send(request: GatewayRequest, exchange: Exchange): Promise<GatewayReply> {
@@ -257,6 +301,7 @@ function headOf(request: GatewayRequest, hasLength: boolean): string {
   if (headerValue(headers, 'host') === undefined) headers.unshift(['Host', '']);
   if (chunked) headers.push(['Transfer-Encoding', transferEncoding]);
   else if (!hasLength && !BODILESS_METHODS.includes(method)) headers.push(['Content-Length', '0']);
+  if (request.offersReceipts) headers.push([RECEIPTS_HEADER, 'true']);
   if (request.acceptsTrailers) headers.push(['TE', 'trailers']);
   if (upgrade) headers.push(['Upgrade', upgrade]);
   headers.push(['Connection', upgrade ? 'Upgrade' : 'keep-alive']);

@@ -16,8 +16,14 @@ import { keyOf, type Key, type Pod } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { logFieldsOf } from '../../platform/telemetry/request.ts';
 import { PASS_HEADER, PASS_PATH } from '../../protocol/runtime/interpreter-pass.ts';
+import { isCommandStream } from '../../protocol/runtime/receipts.ts';
 import { tunnelProtocol } from '../../protocol/runtime/tunnel.ts';
-import { requestIdsOf, type Exchange, type GatewayRequest } from '../http/exchange.ts';
+import {
+  requestIdsOf,
+  type CommandInterruption,
+  type Exchange,
+  type GatewayRequest,
+} from '../http/exchange.ts';
 import {
   badReply,
   GatewayRefusal,
@@ -107,7 +113,12 @@ export class SandboxClient {
       const request = needsPass ? await this.#tradeTokenForPass(exchange, given) : given;
       if (this.#suitsHttp2(request, port) && (await this.#tryHttp2(exchange, request, port)))
         return;
-      await this.#http1.forward(exchange, request, port);
+      const offersReceipts = port === PORTS.sandbox.runtime && isCommandStream(request.path);
+      await this.#http1.forward(
+        exchange,
+        offersReceipts ? { ...request, offersReceipts } : request,
+        port,
+      );
     } catch (error) {
       if (error instanceof GatewayRefusal || exchange.replied || exchange.signal.aborted)
         throw error;
@@ -127,9 +138,15 @@ export class SandboxClient {
     }
   }
 
-  /** Cuts every stream, and answers those who are still waiting. */
-  close(): void {
-    for (const exchange of this.#exchanges) exchange.abort(noSuchSandbox(this.id));
+  /**
+   * Cuts every stream, and answers those who are still waiting. With `interruption`, commands' streams
+   * end with that instead.
+   */
+  close(interruption?: CommandInterruption): void {
+    for (const exchange of this.#exchanges) {
+      if (interruption && exchange.interrupt) exchange.interrupt(interruption);
+      else exchange.abort(noSuchSandbox(this.id));
+    }
     this.#http1.close();
     this.#sessions.close();
   }
@@ -271,6 +288,13 @@ const stillAnswers = (sandbox: Sandbox): boolean =>
   shownStateOf(sandbox, Date.now()) === 'running' &&
   !(isMoving(sandbox) && lifecycleOf(sandbox).pause?.depth);
 
+/** What the clients of a sandbox's commands are told when it stops answering, unless it has ended. */
+function interruptionOf(sandbox: Sandbox | undefined): CommandInterruption | undefined {
+  if (!sandbox || stateOf(sandbox, Date.now()) !== 'paused') return undefined;
+  const message = 'The sandbox was paused. Resume it, and connect to the command again';
+  return isMoving(sandbox) ? {} : { error: { code: 'unavailable', message } };
+}
+
 /** Keeps a client to each sandbox that has had traffic, and closes it when the sandbox ends or pauses. */
 export class SandboxClients {
   readonly #byRun = new Map<string, SandboxClient>();
@@ -299,7 +323,7 @@ export class SandboxClients {
   #closeUnlessRunning(key: Key, run: string): void {
     const current = this.sandboxes.get(key);
     if (current && containerRunKey(current) === run && stillAnswers(current)) return;
-    this.#byRun.get(run)?.close();
+    this.#byRun.get(run)?.close(interruptionOf(current));
     this.#byRun.delete(run);
   }
 

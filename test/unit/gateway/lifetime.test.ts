@@ -169,7 +169,7 @@ describe("the life of the gateway's connections", function () {
     held.pop()!.end('done');
     const slow = gateway.raw(GET);
     await until(() => held.length === 1 && idle.received.endsWith('done'));
-    const drained = gateway.listener.drain(4000);
+    const drained = gateway.listener.drain({ requestsMs: 4000 });
 
     const newcomer = gateway.raw(GET);
     await until(() => held.length === 2);

@@ -56,7 +56,7 @@ export async function listen(
   options: Partial<GatewayListenerOptions> = {},
 ) {
   const listener = new GatewayListener(handle, { idleMs: 10_000, maxConnections: 100, ...options });
-  cleanups.push(() => listener.drain(0));
+  cleanups.push(() => listener.drain({ requestsMs: 0 }));
   const port = await listener.listen(0, HOST);
   return { listener, port, url: `http://${HOST}:${port}` };
 }

@@ -91,7 +91,7 @@ describe('the synthesized install', () => {
     );
     expect([controller.replicas, gateway.replicas]).to.eql([2, 3]);
     expect(gateway.template.spec.affinity).to.have.keys('nodeAffinity', 'podAntiAffinity');
-    expect(gateway.template.spec.terminationGracePeriodSeconds).to.equal(50);
+    expect(gateway.template.spec.terminationGracePeriodSeconds).to.equal(3620);
     const agent = everything.one('DaemonSet').spec.template;
     expect(agent.metadata.labels).to.include({ team: 'platform' });
     expect(agent.spec).to.deep.include({
