@@ -13,8 +13,30 @@ const REDIRECTS = [301, 302, 303, 307, 308];
 /** An uncompressed gRPC message of two bytes: `status: SERVING`. */
 const SERVING = Buffer.from('00000000020801', 'hex');
 
-/** Probes the pod at `ip`. Rejects with the reason if the check fails. */
-export async function performCheck(check: Check, ip: string): Promise<void> {
+/** gRPC's stream has the failure of its connection as its cause. */
+const failureOf = (error: unknown) => ((error as Error).cause ?? error) as NodeJS.ErrnoException;
+
+/**
+ * Probes the pod at `ip`, and if that refuses the connection, at each of `fallbacks`. Rejects with the
+ * reason if the check fails.
+ */
+export async function performCheck(
+  check: Check,
+  ip: string,
+  fallbacks: readonly string[] = [],
+): Promise<void> {
+  try {
+    await checkAt(check, ip);
+  } catch (error) {
+    const [next, ...rest] = fallbacks;
+    if (!next || failureOf(error).code !== 'ECONNREFUSED') throw error;
+    await performCheck(check, next, rest).catch((later: unknown) => {
+      throw failureOf(later).syscall === 'connect' ? error : later;
+    });
+  }
+}
+
+async function checkAt(check: Check, ip: string): Promise<void> {
   const host = isIPv6(ip) ? `[${ip}]` : ip;
   if (check.kind === 'sleep') await sleep(check.seconds * 1000);
   if (check.kind === 'http') await checkHttp(check, host);

@@ -7,6 +7,8 @@ export interface Account {
   readonly uid: number;
   readonly gid: number;
   readonly home: string;
+  /** Absent if it has none that a person could use. */
+  readonly shell?: string;
 }
 
 /** A line of /etc/group. */
@@ -19,11 +21,18 @@ interface Group {
 const rows = (text: string) => text.split('\n').map((line) => line.split(':'));
 const isId = (text = '') => /^\d{1,10}$/.test(text) && Number(text) < 2 ** 32 - 1;
 const isName = (text: string) => /^[^#+-]/.test(text);
+const isShell = (path: string) => path.startsWith('/') && !/\/(nologin|false)$/.test(path);
 
 export function parsePasswd(text: string): Account[] {
-  return rows(text).flatMap(([name = '', , uid, gid, , home]) =>
+  return rows(text).flatMap(([name = '', , uid, gid, , home, shell = '']) =>
     isName(name) && isId(uid) && isId(gid)
-      ? { name, uid: Number(uid), gid: Number(gid), home: home?.startsWith('/') ? home : '/' }
+      ? {
+          name,
+          uid: Number(uid),
+          gid: Number(gid),
+          home: home?.startsWith('/') ? home : '/',
+          ...(isShell(shell) && { shell }),
+        }
       : [],
   );
 }
@@ -68,5 +77,5 @@ export function addAccount(name: string): Account {
   chownSync(home, uid, gid);
   if (accounts.length === 0) appendLine('/etc/passwd', `root:*:0:0::/root:${shell}`);
   appendLine('/etc/passwd', `${name}:*:${uid}:${gid}::${home}:${shell}`);
-  return { name, uid, gid, home };
+  return { name, uid, gid, home, shell };
 }

@@ -1,6 +1,7 @@
 import { chmodSync } from 'node:fs';
 import type { RuntimeLog } from './log.ts';
 import { preserveLoginPath } from './process/environment.ts';
+import { linkSandboxFiles } from './sandbox-files.ts';
 import { Users } from './users.ts';
 import type { Variables } from './variables.ts';
 
@@ -11,7 +12,7 @@ export interface ContainerInfo {
   /** Where the container's command starts. */
   readonly workdir: string;
   /** What a login shell needs besides, to keep its PATH. */
-  readonly loginVariables: Variables;
+  readonly loginVariables?: Variables;
   readonly users: Users;
 }
 
@@ -25,7 +26,7 @@ function closeToOthers(stateDir: string): void {
 }
 
 /**
- * Prepares the container for commands: the state folder's mode, the default user, and login shells'
+ * Prepares the container for commands: the state folder, the default user, and login shells'
  * PATH. It is done again for each supervisor, which may come with other files.
  */
 export function prepareContainer(
@@ -34,6 +35,7 @@ export function prepareContainer(
   log: RuntimeLog,
 ): ContainerInfo {
   closeToOthers(stateDir);
+  linkSandboxFiles(stateDir);
   const users = new Users(given.variables.HOME);
   users.addDefaultUser(log);
   return { ...given, users, loginVariables: preserveLoginPath(stateDir) };

@@ -29,7 +29,6 @@ export const RUNTIME_LIMITS = {
   watches: 128,
   watchBacklogEvents: 16_384,
   unusedPasses: 1024,
-  relayedPorts: 256,
   logEntries: 1000,
   metricSamples: 720,
 } as const;

@@ -17,12 +17,12 @@ import { toRuntimeError } from './errors.ts';
 import { createRuntimeServer } from './http/server.ts';
 import { behindMutualTls } from './http/tls.ts';
 import { RuntimeLog } from './log.ts';
-import { relayLoopbackPorts } from './loopback-relay.ts';
 import { PodCredentials } from './pod-credentials.ts';
 import { Runtime } from './runtime.ts';
+import { writeSandboxFiles } from './sandbox-files.ts';
 import { isRestoring, SupervisorLink } from './supervisor/link.ts';
 import { readTemplateFile } from './template.ts';
-import { parseEnviron } from './variables.ts';
+import { parseEnviron, withoutKubernetes } from './variables.ts';
 import { warmUp } from './warm-up.ts';
 
 /** Long enough for the sandbox's first command to go ahead of the background work. */
@@ -62,7 +62,7 @@ process.umask(0o022);
 const podUid = requireVariable(RUNTIME_ENV.podUid);
 const initKey = decodeInitKey(requireVariable(RUNTIME_ENV.initKey));
 const given = {
-  variables: parseEnviron(readFileSync(VARIABLES_FD, 'utf8')),
+  variables: withoutKubernetes(parseEnviron(readFileSync(VARIABLES_FD, 'utf8'))),
   workdir: process.argv[2] ?? '/',
 };
 const link = new SupervisorLink();
@@ -85,6 +85,7 @@ const runtime = new Runtime({
   initKey,
   stateDir,
   identityFile: IDENTITY_FILE,
+  onInit: ({ envVars }) => writeSandboxFiles(STATE_DIR, envVars),
   container: prepareContainer(given, STATE_DIR, log),
   log,
   credentials,
@@ -108,17 +109,10 @@ async function warmUpUnlessClaimed(): Promise<void> {
   await warmUp(runtime.container, link, folder).catch(report('The warm-up failed'));
 }
 
-const listening = Promise.withResolvers<void>();
 let owesWarmUp = isRestoring();
 
 link.follow(launcher, async (supervisor) => {
   await runtime.adopt(supervisor, prepareContainer(given, STATE_DIR, log), loadBuiltTemplate());
-  // Before the claim, so that a warm member's servers can be reached at once. The relays end with the
-  // tree, since a restored server may need one of their ports.
-  const relayEnd = AbortSignal.any([runtime.loopbackRelay.signal, supervisor.ended]);
-  listening.promise
-    .then(() => relayLoopbackPorts(log, relayEnd))
-    .catch(report('Loopback ports are no longer relayed'));
   if (owesWarmUp) setTimeout(warmUpUnlessClaimed, LATE_WARM_UP_MS);
   owesWarmUp = false;
 });
@@ -126,11 +120,14 @@ await warmUpUnlessClaimed();
 
 const http = createRuntimeServer(runtime);
 const server = credentials
-  ? behindMutualTls(http, credentials, { required: tlsMode === MUTUAL_TLS_MODE.required })
+  ? behindMutualTls(http, credentials, {
+      required: tlsMode === MUTUAL_TLS_MODE.required,
+      exposesLoopback: () => runtime.exposesLoopback,
+    })
   : http;
 server
   .once('error', (error) => {
     console.error(`The runtime cannot listen: ${error.message}`);
     process.exit(1);
   })
-  .listen(PORTS.sandbox.runtime, listening.resolve);
+  .listen(PORTS.sandbox.runtime);

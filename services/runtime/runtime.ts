@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { STARTUP_STATUS } from '../protocol/runtime/build.ts';
 import type { ControlCall, ControlCalls, ProbeReply } from '../protocol/runtime/control.ts';
-import { verifyInit } from '../protocol/runtime/init.ts';
+import { verifyInit, type InitRequest } from '../protocol/runtime/init.ts';
 import { Activity } from './activity.ts';
 import { ClaimStore, parseInit } from './claim.ts';
 import type { ContainerInfo } from './container.ts';
@@ -22,6 +22,7 @@ import { isRestoring, type SupervisorLink } from './supervisor/link.ts';
 import type { Supervisor } from './supervisor/supervisor.ts';
 import { logStartOutput, TemplateStartup, type TemplateFile } from './template.ts';
 import type { ActingUser } from './users.ts';
+import type { Variables } from './variables.ts';
 import { FileWatches } from './watch/watches.ts';
 
 /** How long an attach waits for restored watches. Those of a large tree are completed afterwards. */
@@ -40,6 +41,8 @@ interface RuntimeProps {
   readonly credentials?: PodCredentials;
   /** Without it the runtime starts no process. */
   readonly link?: SupervisorLink;
+  /** Called at each `/init`, before its reply. */
+  readonly onInit?: (claim: InitRequest) => void;
   /** Starts the work that an unclaimed sandbox should not pay for. */
   readonly onClaimed?: () => void;
 }
@@ -56,8 +59,6 @@ export class Runtime {
   readonly watches = new FileWatches();
   readonly metrics = new UsageMetrics();
   readonly activity = new Activity();
-  /** Aborted once the claim has asked that no loopback port be relayed. */
-  readonly loopbackRelay = new AbortController();
   /** What the build left, in a sandbox of a built template. */
   #template?: TemplateFile;
   #startup?: TemplateStartup;
@@ -76,6 +77,16 @@ export class Runtime {
     );
   }
 
+  /** Whether the gateway may reach servers that listen only on loopback. */
+  get exposesLoopback(): boolean {
+    return this.claims.claimed && !this.claims.current.hidesLoopback;
+  }
+
+  /** The variables that the container's own command was started without: the template's and the claim's. */
+  get sandboxVariables(): Variables {
+    return { ...this.#template?.env, ...this.claims.current.envVars };
+  }
+
   /**
    * Takes over all that a supervisor holds, in place of what the last one held. `container` and
    * `template` are read anew, since a restored tree comes with its own files.
@@ -85,7 +96,8 @@ export class Runtime {
     container: ContainerInfo,
     template: TemplateFile | undefined,
   ): Promise<void> {
-    this.container = container;
+    // A template's variables count as an image's.
+    this.container = { ...container, variables: { ...container.variables, ...template?.env } };
     this.#template = template;
     this.commands.adopt(supervisor);
     for (const { process, record } of supervisor.found.values()) {
@@ -142,6 +154,7 @@ export class Runtime {
     const first = !this.claims.claimed;
     this.claims.save(claim);
     this.#writeIdentityToken(claim.identityToken);
+    this.props.onInit?.(claim);
     if (first) this.#onClaimed('Sandbox claimed');
   }
 
@@ -189,7 +202,6 @@ export class Runtime {
 
   #onClaimed(message: string): void {
     this.log.write('info', message);
-    if (this.claims.current.hidesLoopback) this.loopbackRelay.abort();
     this.props.onClaimed?.();
   }
 }

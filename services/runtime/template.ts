@@ -25,8 +25,10 @@ export type TemplateStart = StartCommands & BuildContext;
 /** What a build leaves among the sandbox's files, so that it follows them into every copy. */
 export interface TemplateFile extends BuildContext {
   readonly version: 1;
-  /** The start commands. They keep the context that they were given in, also through later builds. */
+  /** The start commands. They keep their user and workdir through later builds. */
   readonly start?: TemplateStart;
+  /** During a build, the names in `env` that its base had sealed. They stay out of the finished files. */
+  readonly sealedNames?: readonly string[];
 }
 
 /** Reads the template's file, or gives undefined in a sandbox that no build made. */
@@ -87,9 +89,11 @@ async function run(
 ): Promise<string | undefined> {
   const { variables, loginVariables: login, users } = container;
   const user = users.find(start.user);
+  // It may run before the claim, and what it starts is shared by all of the template's sandboxes.
+  const sandbox = { E2B_SANDBOX: 'true' };
   const spec = {
     argv: [programFor('/bin/bash'), '-l', '-c', script],
-    env: commandEnvironment({ container: variables, user, sandbox: {}, request: start.env, login }),
+    env: commandEnvironment({ container: variables, user, sandbox, request: start.env, login }),
     cwd: workdirFor(undefined, { user, defaultWorkdir: start.workdir }),
     identity: user.isSelf ? undefined : [user.uid, ...users.groupsOf(user)],
     stdin: false,

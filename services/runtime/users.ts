@@ -29,6 +29,7 @@ function ownAccount(containerHome: string | undefined): Account {
     uid,
     gid: process.getgid!(),
     home: containerHome || (listed?.home ?? '/'),
+    shell: listed?.shell,
   };
 }
 

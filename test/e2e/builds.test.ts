@@ -81,7 +81,7 @@ describe('template builds @long', () => {
       ),
     ).to.equal(
       [
-        'web /srv/world ',
+        'web /srv/world world',
         "root 755 '/opt/bin/tool'",
         "web 777 'site/link' -> '/etc/hostname'",
         "web 777 'site/sibling' -> 'deep'",
@@ -193,15 +193,15 @@ describe('template builds @long', () => {
     await sandbox.kill();
   });
 
-  it("keeps a build's variables from its sandboxes, and passes them to a build on top", async () => {
-    await build(here().fromBaseImage().setEnvs({ TOKEN: 'hush-hush' }), 'sealed');
-    const [sandbox, lines] = await Promise.all([
-      create('sealed'),
-      build(here().fromTemplate('sealed').runCmd('echo got $TOKEN'), 'on-sealed'),
-    ]);
-    const files = await sandbox.commands.run('cat /etc/sandbar/*', { user: 'root' });
-    expect(files.stdout).to.include('"version":1').and.not.include('hush-hush');
-    expect(lines).to.include('got hush-hush').and.not.include('Starting the template');
+  it("gives a build's variables to its sandboxes' commands, and to a template on top", async () => {
+    const envs = { KIT: '/opt/kit', PATH: '/opt/kit/bin:$PATH', BOTH: 'template' };
+    await build(here().fromBaseImage().setEnvs(envs), 'kit');
+    const lines = await build(here().fromTemplate('kit').runCmd('echo got $KIT'), 'on-kit');
+    expect(lines).to.include('got /opt/kit').and.not.include('Starting the template');
+    const sandbox = await Sandbox.create('on-kit', { ...team, envs: { BOTH: 'sandbox' } });
+    expect(await stdout(sandbox, 'echo $KIT $BOTH $PATH')).to.match(
+      /^\/opt\/kit sandbox \/opt\/kit\/bin:.*\/usr\/bin/,
+    );
     await sandbox.kill();
   });
 

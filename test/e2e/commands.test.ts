@@ -53,6 +53,17 @@ describe('commands', () => {
     expect((await sh('env')).match(/^SANDBAR_\w+/gm)).to.eql(['SANDBAR_IDENTITY_TOKEN_FILE']);
   });
 
+  it('starts as a login does, with nothing of Kubernetes', async () => {
+    await sh('echo FROM_FILE=file >>/etc/environment', { user: 'root' });
+    const id = sandbox().sandboxId;
+    const names = 'SHELL LOGNAME FROM_FILE E2B_SANDBOX_ID';
+    expect(await sh(`echo $(printenv ${names}; umask; cat /run/e2b/.E2B_SANDBOX_ID)`)).to.equal(
+      `/bin/bash user file ${id} 0022 ${id}`,
+    );
+    expect(await sh('env')).not.to.match(/^(KUBERNETES_|HOSTNAME=|BASH_ENV=)/m);
+    expect(await sh('grep -E "^Sig(Blk|Ign)" /proc/self/status')).to.match(/^(\w+:\s+0+\n?){2}$/);
+  });
+
   it('lets only the default user and root read the identity token', async () => {
     const read = 'head -c 2 "$SANDBAR_IDENTITY_TOKEN_FILE" 2>&1; true';
     expect([await sh(read), await sh(read, { user: 'root' })]).to.eql(['ey', 'ey']);
@@ -160,6 +171,8 @@ describe('commands', () => {
       await until(async () => (await count('sleep 602')) === 3);
       expect(await rejection(handle.wait())).to.be.instanceOf(TimeoutError);
       await until(async () => (await count('sleep 602')) === 0);
+      const end = await rejection((await sandbox().commands.connect(handle.pid)).wait());
+      expect(end.message).to.include('signal: killed: the command reached its timeout');
     });
 
     it('stays when its command exited by itself, even past the timeout', async () => {

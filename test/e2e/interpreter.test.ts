@@ -391,7 +391,6 @@ print(*found)`;
       const code =
         'import ipykernel; print(ipykernel.get_connection_info(unpack=True)["shell_port"])';
       const port = Number(await stdout(code, { language }));
-      // Once a later listener has been relayed, the runtime has seen the kernel's too.
       await sandbox.commands.run('python -m http.server -b 127.0.0.1 8123', { background: true });
       const get = (port: number) =>
         fetch(process.env.E2B_SANDBOX_URL!, { headers: routeTo(sandbox, port) });

@@ -75,19 +75,26 @@ describe('the runtime', () => {
     expect(JSON.stringify(entries)).not.to.match(new RegExp(`hunter2|${tokenOf(sandbox())}`));
   });
 
-  it('makes a loopback server reachable, and frees its port when it stops', async () => {
-    await sandbox().files.write('site/index.html', 'served');
-    const serve = 'python3 -m http.server 8123 --bind 127.0.0.1 --directory site';
-    const server = await sandbox().commands.run(serve, { background: true });
+  it('makes a loopback server reachable, and leaves its port free for the next at once', async () => {
+    const serve = `import http.server as h
+class Page(h.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200); self.end_headers(); self.wfile.write(address.encode())
+for address in ['127.0.0.1', '0.0.0.0'] * 3:
+    with h.HTTPServer((address, 8123), Page) as server:
+        print(address, flush=True); server.handle_request()`;
+    await sandbox().files.write('serve.py', serve);
+    const server = await sandbox().commands.run('python3 serve.py', { background: true });
     const headers = routeTo(sandbox(), 8123);
-    const page = async () => (await fetch(process.env.E2B_SANDBOX_URL!, { headers })).text();
-    await until(async () => (await page()) === 'served');
-    await server.kill();
-    const listening = `grep -c ':${(8123).toString(16).toUpperCase()} [0:]* 0A' /proc/net/tcp`;
-    await until(async () => (await sh(`${listening} || true`)) === '0', 10_000);
+    for (let round = 0; round < 6; round++) {
+      const address = await until(() => server.stdout.split('\n').slice(0, -1)[round]);
+      const page = await fetch(process.env.E2B_SANDBOX_URL!, { headers });
+      expect(await page.text()).to.equal(address);
+    }
+    await server.wait();
   });
 
-  it('relays no loopback server for a sandbox that asks so, nor after a hibernation @long', async () => {
+  it('hides loopback servers for a sandbox that asks so, also after a hibernation @long', async () => {
     const body = { templateID: 'base', network: { exposeLocalhostPorts: false } };
     const { sandboxID } = (await api('POST', '/v2/sandboxes', { body })).body;
     const hidden = await Sandbox.connect(sandboxID);
@@ -101,7 +108,6 @@ describe('the runtime', () => {
         'until curl -s localhost:8123 && curl -s localhost:8124; do sleep 0.05; done',
       );
       expect((await get(8124)).status).to.equal(200);
-      // The gateway dials for longer than a relay takes to open.
       expect(await (await get(8123)).text()).to.include('port is not open');
     }
     try {

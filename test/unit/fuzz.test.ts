@@ -49,7 +49,6 @@ import { parseInit } from '../../services/runtime/claim.ts';
 import { RuntimeError } from '../../services/runtime/errors.ts';
 import { acceptedEncodings } from '../../services/runtime/files/download.ts';
 import { metadataFromHeaders } from '../../services/runtime/files/metadata.ts';
-import { parseListeners } from '../../services/runtime/loopback-relay.ts';
 import { extensions } from '../support/api.ts';
 import { fuzz, type Parser } from '../support/fuzz.ts';
 import { NOW, testKeyring } from '../support/objects.ts';
@@ -390,14 +389,10 @@ const PARSERS: Record<string, Parser> = {
     refusals: [RuntimeError],
   },
   "a sandbox's accounts and sockets": {
-    samples: [
-      'a:x:1000:1000:A:/a:/bin/sh\nb:x:27:a,c\n',
-      '  0: 0100007F:0050 00000000:0000 0A 0\n',
-    ],
+    samples: ['a:x:1000:1000:A:/a:/bin/sh\nb:x:27:a,c\n'],
     maxLength: 64 * KiB,
-    parse: (text) => [...parsePasswd(text), ...parseGroup(text), ...parseListeners(text)],
-    holds: (all) =>
-      all.forEach(({ uid, gid, port }) => expect(uid ?? gid ?? port).to.be.within(0, 2 ** 32 - 2)),
+    parse: (text) => [...parsePasswd(text), ...parseGroup(text)],
+    holds: (all) => all.forEach(({ uid, gid }) => expect(uid ?? gid).to.be.within(0, 2 ** 32 - 2)),
   },
   "a kernel's message": {
     samples: [

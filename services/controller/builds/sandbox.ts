@@ -136,13 +136,14 @@ export class BuildSandbox {
   }
 
   /**
-   * Makes the files a template's. Its sandboxes get the build's variables only sealed. Resolves with
+   * Makes the files a template's. Variables that the base had sealed are sealed again. Resolves with
    * the annotations for those files: whether they have anything to start, and which master key sealed
    * the variables, if there are any.
    */
   async finish(commands: StartCommands): Promise<Record<string, string>> {
-    const { env } = this.#context;
+    const all = Object.entries(this.#context.env);
     await this.callBuilder({ verb: 'finish', ...commands });
+    const env = Object.fromEntries(all.filter(([name]) => !Object.hasOwn(this.#context.env, name)));
     const annotations = { [ANNOTATION.hasStart]: `${this.#context.hasStart ?? true}` };
     if (Object.keys(env).length === 0) return annotations;
     const { keyring } = this.deps;

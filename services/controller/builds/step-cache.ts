@@ -35,6 +35,9 @@ interface SaveOptions {
 
 const hash = (...parts: unknown[]): string => hexOf(digestOf(JSON.stringify(parts))).slice(0, 48);
 
+/** Raised when the same steps make other finished files. Since 2 they have the build's variables. */
+const FINISH_FORMAT = 2;
+
 /**
  * The cache's key for the files after each step, and last for the finished files. Each is a hash
  * of the key before it, so it stands for all that those files came from.
@@ -42,7 +45,7 @@ const hash = (...parts: unknown[]): string => hexOf(digestOf(JSON.stringify(part
 export function cacheKeys(root: string, { steps, startCmd, readyCmd }: Recipe, size: BuildSize) {
   let key = root;
   const keys = steps.map(({ type, args, filesHash }) => (key = hash(key, type, args, filesHash)));
-  return [...keys, hash(key, startCmd, readyCmd, size.cpuCount, size.memoryMB)];
+  return [...keys, hash(key, FINISH_FORMAT, startCmd, readyCmd, size.cpuCount, size.memoryMB)];
 }
 
 /**

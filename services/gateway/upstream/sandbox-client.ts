@@ -8,6 +8,7 @@ import { idOf } from '../../domain/sandbox/id.ts';
 import { lifecycleOf, shownStateOf, stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { holdsAddress, type PodInfo } from '../../domain/sandbox/pod.ts';
 import { sandboxAddress } from '../../domain/sandbox/runtime-client.ts';
+import { awaitTunnel } from '../../domain/sandbox/tunnel.ts';
 import { tokenSerialOf } from '../../domain/tokens/revocation.ts';
 import { isRevokedToken } from '../../domain/tokens/verifier.ts';
 import { headerValue, withoutHeaders } from '../../platform/http/headers.ts';
@@ -34,10 +35,9 @@ import {
 } from '../refusals.ts';
 import { ACCESS_TOKEN_HEADER, TRAFFIC_TOKEN_HEADER } from '../route/route.ts';
 import { AddressCheck } from './address-check.ts';
-import { DialError, dialWithRetries, redial, startTls } from './dial.ts';
+import { CONNECT_TIMEOUT_MS, DialError, dialWithRetries, redial, startTls } from './dial.ts';
 import { Http1Client } from './http1-client.ts';
 import { forwardHttp2, Http2Sessions } from './http2-client.ts';
-import { awaitTunnel } from './tunnel.ts';
 
 /** How long an idle connection to the runtime is kept. */
 const KEEP_RUNTIME_MS = 60_000;
@@ -212,7 +212,7 @@ export class SandboxClient {
         socket.destroy();
         return this.#connect(port, signal);
       }
-      await awaitTunnel(socket, signal, this.options.connectTimeoutMs);
+      await awaitTunnel(socket, signal, this.options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS);
       return socket;
     };
     return redial(open, signal);

@@ -6,11 +6,8 @@ import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
 import { stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { holdsAddress } from '../../domain/sandbox/pod.ts';
-import {
-  callSandbox,
-  sandboxAddress,
-  type SandboxCall,
-} from '../../domain/sandbox/runtime-client.ts';
+import type { SandboxCall } from '../../domain/sandbox/runtime-client.ts';
+import { callPort } from '../../domain/sandbox/tunnel.ts';
 import { DomainError, messageOf } from '../../platform/errors.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
 
@@ -33,8 +30,7 @@ export async function fetchFromSandbox(
     if (!podInfo || !holdsAddress(pods.get(keyOf(sandbox)), sandbox)) {
       throw new Error('its pod is not running');
     }
-    const address = sandboxAddress(podInfo, call.port);
-    const { status, text } = await callSandbox({ ...call, ...address, timeoutMs: CALL_TIMEOUT_MS });
+    const { status, text } = await callPort(podInfo, { ...call, timeoutMs: CALL_TIMEOUT_MS });
     if (status !== 200) throw new Error(`it answered with status ${status}`);
     return JSON.parse(text);
   } catch (error) {

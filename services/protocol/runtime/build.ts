@@ -29,8 +29,8 @@ export type BuilderCall =
   | ({ readonly verb: 'finish' } & StartCommands);
 
 /**
- * A finished template's variables, as `<key version>.<sealed JSON>`. They are only for builds that
- * start from it, and its sandboxes cannot open them.
+ * The variables of a template that was built while they were kept from its sandboxes, as
+ * `<key version>.<sealed JSON>`. They may be secrets, so they stay only for builds that start from it.
  */
 export const SEALED_ENV_FILE = '/etc/sandbar/variables.sealed';
 

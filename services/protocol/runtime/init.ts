@@ -7,13 +7,13 @@ export interface InitRequest {
   readonly envVars: Readonly<Record<string, string>>;
   /** The sandbox's identity token. E2B's envd is never sent one. */
   readonly identityToken?: string;
-  /** `true` ends the relaying of loopback ports, for as long as the runtime lives. */
+  /** `true` keeps tunnels from servers that listen only on loopback. */
   readonly hidesLoopback?: boolean;
   readonly defaultUser?: string;
   readonly defaultWorkdir?: string;
 }
 
-/** The reply header by which a runtime says that it relays no loopback port. An older one ignores the wish. */
+/** The reply header by which a runtime says that it hides such servers. An older one ignores the wish. */
 export const LOOPBACK_HIDDEN_HEADER = 'x-sandbar-loopback-hidden';
 
 /** The header that carries the signature of `/init` or of a control call. */

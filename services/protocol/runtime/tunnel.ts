@@ -2,6 +2,9 @@
 // handshake, by ALPN, which no request that it forwards can do. The runtime connects to that port, and
 // answers with one byte. From then on it passes bytes both ways.
 
+/** Where a port is looked for once the pod's address has refused. Other loopback addresses stay private. */
+export const LOOPBACK_HOSTS = ['127.0.0.1', '::1'] as const;
+
 /** The ALPN name that asks for a tunnel to a port. */
 export const tunnelProtocol = (port: number): string => `sandbar-tunnel/${port}`;
 

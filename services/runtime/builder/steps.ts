@@ -28,13 +28,15 @@ function withEnv(file: TemplateFile, args: readonly string[], fill: (text: strin
   const pairs = args.flatMap((name, at) => (at % 2 ? [] : [[name, fill(args[at + 1]!)]]));
   const env = { ...file.env, ...Object.fromEntries(pairs) };
   checkVariables(env);
-  if (Buffer.byteLength(JSON.stringify(env)) <= MAX_ENV_KIB * 1024) return { ...file, env };
+  const sealedNames = file.sealedNames?.filter((name) => !pairs.some(([set]) => set === name));
+  if (Buffer.byteLength(JSON.stringify(env)) <= MAX_ENV_KIB * 1024)
+    return { ...file, env, sealedNames };
   throw new Error(`a template's variables are at most ${MAX_ENV_KIB} KiB in all`);
 }
 
 /**
  * As on E2B, the default user owns their home, and anyone can install into /usr/local and write /code.
- * The variables stay only where a start or ready command needs them.
+ * The variables stay, but for those that the base had sealed.
  */
 function finish(file: TemplateFile, { startCmd, readyCmd }: StartCommands): TemplateFile {
   const account = owners.ensureAccount(DEFAULT_USER);
@@ -45,9 +47,14 @@ function finish(file: TemplateFile, { startCmd, readyCmd }: StartCommands): Temp
       if (stats.isDirectory() && stats.uid !== account.uid) chmodSync(path, 0o777);
     }
   }
-  const { user, workdir, env } = file;
-  const start = startCmd || readyCmd ? { startCmd, readyCmd, user, workdir, env } : file.start;
-  return { ...file, env: {}, start };
+  const { user, workdir, sealedNames = [] } = file;
+  const env = Object.fromEntries(
+    Object.entries(file.env).filter(([name]) => !sealedNames.includes(name)),
+  );
+  const inherited = file.start && { ...file.start, env: { ...file.start.env, ...env } };
+  const start =
+    startCmd || readyCmd ? { startCmd, readyCmd, user, workdir, env: file.env } : inherited;
+  return { ...file, env, start, sealedNames: undefined };
 }
 
 /** Does what a call asks of the sandbox's files, and returns the template as it then is. */
@@ -62,7 +69,7 @@ export function applyBuilderCall(
       owners.allowSudo(owners.ensureAccount(DEFAULT_USER));
       return { ...file, user: DEFAULT_USER };
     case 'inherit':
-      return { ...file, env: { ...file.env, ...call.env } };
+      return { ...file, env: { ...file.env, ...call.env }, sealedNames: Object.keys(call.env) };
     case 'ENV':
       return withEnv(file, call.args, fill);
     case 'USER': {

@@ -92,8 +92,7 @@ function runtimeRoutes(runtime: Runtime): Record<string, RuntimeRoute> {
         const body = await readBody(request);
         await runtime.attached();
         runtime.init(body, header(request, INIT_SIGNATURE_HEADER));
-        if (runtime.loopbackRelay.signal.aborted)
-          response.setHeader(LOOPBACK_HIDDEN_HEADER, 'true');
+        if (!runtime.exposesLoopback) response.setHeader(LOOPBACK_HIDDEN_HEADER, 'true');
         response.setHeader(TIMING_HEADER, formatTiming(performance.now() - start));
       },
     },
@@ -106,7 +105,7 @@ function runtimeRoutes(runtime: Runtime): Record<string, RuntimeRoute> {
       access: 'token',
       handle: ({ response }) => void response.setHeader(PASS_HEADER, runtime.passes.issue()),
     },
-    'GET /envs': { access: 'pass', handle: () => runtime.claims.current.envVars },
+    'GET /envs': { access: 'pass', handle: () => runtime.sandboxVariables },
     'GET /logs': { access: 'token', handle: () => runtime.log.entries },
     'GET /metrics': { access: 'token', handle: () => runtime.metrics.current() },
     'GET /metrics/history': { access: 'token', handle: () => runtime.metrics.history() },

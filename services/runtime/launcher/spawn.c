@@ -56,6 +56,16 @@ static void set_mark(const char *mark) {
   setrlimit(RLIMIT_LOCKS, &limit);
 }
 
+// Some nodes allow a billion open files, and a program that closes each possible one then seems to hang.
+// The hard limit stays.
+static void cap_open_files(void) {
+  enum { MOST_FILES = 1 << 20 };
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur <= MOST_FILES) return;
+  limit.rlim_cur = MOST_FILES;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // When memory runs out, a command should die before the runtime does.
 static void offer_to_oom_killer(void) {
   int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
@@ -85,6 +95,7 @@ static _Noreturn void become_command(const struct request *request, const int *s
   if (request->has_terminal) check(ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take", "its terminal");
   umask(022);
   set_mark(request->mark);
+  cap_open_files();
   offer_to_oom_killer();
   if (request->identity) become_user(request);
   check(chdir(request->cwd), "enter", request->cwd);

@@ -2,7 +2,7 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
 import { resolvePath, type ActingUser, type User } from '../users.ts';
-import type { Variables } from '../variables.ts';
+import { parseEnvironmentFile, type Variables } from '../variables.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
@@ -22,10 +22,12 @@ fi
 `;
 
 /**
- * Makes login shells keep the PATH that they are given, and returns the variables they need for it.
+ * Makes login shells keep the PATH that they are given, and returns the variables they need for it, or
+ * undefined if no profile replaces it.
  * Where /etc is closed to us, BASH_ENV does the same for commands, though not for terminals.
  */
-export function preserveLoginPath(stateDir: string): Variables {
+export function preserveLoginPath(stateDir: string): Variables | undefined {
+  if (!existsSync('/etc/profile')) return undefined;
   try {
     // A restored shell may be reading it.
     if (readOptional(PROFILE_SCRIPT) !== RESTORE_PATH) writeFileSync(PROFILE_SCRIPT, RESTORE_PATH);
@@ -38,8 +40,8 @@ export function preserveLoginPath(stateDir: string): Variables {
 }
 
 /**
- * Where a command's variables come from. Of `container`, `user`, `sandbox` and `request`, the later
- * wins.
+ * Where a command's variables come from. Of /etc/environment, `container`, `user`, `sandbox` and
+ * `request`, the later wins.
  */
 interface EnvironmentSources {
   readonly container: Variables;
@@ -48,13 +50,20 @@ interface EnvironmentSources {
   readonly request: Variables;
   /** For a login shell only: what `preserveLoginPath` returned. */
   readonly login?: Variables;
+  readonly hasTerminal?: boolean;
 }
 
 /** Merges the variables of one command. */
 export function commandEnvironment(sources: EnvironmentSources): Variables {
-  const { container, user, sandbox, request, login } = sources;
+  const { container, user, sandbox, request, login, hasTerminal } = sources;
+  const defaults = {
+    PATH: DEFAULT_PATH,
+    SHELL: user.shell ?? programFor(BASH),
+    ...(hasTerminal && { TERM: 'xterm-256color' }),
+    ...parseEnvironmentFile(readOptional('/etc/environment')),
+  };
   const identity = { HOME: user.home, USER: user.name, LOGNAME: user.name };
-  const variables = { PATH: DEFAULT_PATH, ...container, ...identity, ...sandbox, ...request };
+  const variables = { ...defaults, ...container, ...identity, ...sandbox, ...request };
   return login ? { ...login, ...variables, SANDBAR_PATH: variables.PATH } : variables;
 }
 

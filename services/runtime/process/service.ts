@@ -39,6 +39,7 @@ function planCommand(request: StartRequest, caller: ActingUser, runtime: Runtime
       sandbox: runtime.claims.current.envVars,
       request: envs,
       login: isLoginShell ? runtime.container.loginVariables : undefined,
+      hasTerminal: !!pty,
     }),
     cwd: workdirFor(cwd, caller),
     identity: user.isSelf ? undefined : [user.uid, ...runtime.container.users.groupsOf(user)],

@@ -5,7 +5,7 @@ import { gzipSync } from 'node:zlib';
 import { expect } from 'chai';
 import { Header } from 'tar';
 import { copyFromArchive } from '../../../services/runtime/builder/copy.ts';
-import { expandVariables } from '../../../services/runtime/builder/steps.ts';
+import { applyBuilderCall, expandVariables } from '../../../services/runtime/builder/steps.ts';
 
 /** An entry is a name, and either its text or fields of its header. */
 function tarOf(entries) {
@@ -144,6 +144,13 @@ describe('COPY', () => {
 });
 
 describe("a step's variables", () => {
+  it('stay sealed if the base had sealed them, unless a step sets them anew', () => {
+    const empty = { version: 1, user: 'root', env: {} };
+    const based = applyBuilderCall({ verb: 'inherit', env: { A: 'a', B: 'b' } }, empty, {});
+    const { env, sealedNames } = applyBuilderCall({ verb: 'ENV', args: ['B', 'new'] }, based, {});
+    expect([env, sealedNames]).to.eql([{ A: 'a', B: 'new' }, ['A']]);
+  });
+
   it('are filled in, and nothing is run', () => {
     for (const [given, wanted] of [
       ['$A/${A}b/$Ab', '$B/$Bb/'],

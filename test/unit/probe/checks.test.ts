@@ -34,6 +34,18 @@ describe('a probe that Node carries out', () => {
     ]);
   });
 
+  it('tries the next address only when one refuses, and then reports the first', async () => {
+    server = createGrpcServer((_, response) => response.end(Buffer.from([0, 0, 0, 0, 2, 8, 1])));
+    await once(server.listen(0, IP), 'listening');
+    for (const kind of ['tcp', 'grpc']) {
+      const check = { kind, port: server.address().port, service: '' };
+      await performCheck(check, '127.0.0.2', ['127.0.0.3', IP]);
+      expect(await performCheck(check, '127.0.0.2', ['127.0.0.3']).catch(String)).to.include(
+        '127.0.0.2',
+      );
+    }
+  });
+
   it('passes only a gRPC service that is SERVING', async () => {
     const app = createGrpcServer(async (request, response) => {
       const isUp = (await buffer(request)).equals(Buffer.from('\0\0\0\0\x04\x0a\x02up'));

@@ -13,6 +13,7 @@ import { checkHealth } from '../../../services/controller/sandbox/observe.ts';
 import { NodeAgents } from '../../../services/domain/node-agents.ts';
 import { SpareConnections } from '../../../services/domain/sandbox/claim/spare-connections.ts';
 import { callSandbox, sandboxAddress } from '../../../services/domain/sandbox/runtime-client.ts';
+import { callPort } from '../../../services/domain/sandbox/tunnel.ts';
 import { serveControl } from '../../../services/node-agent/control-server.ts';
 import { certificatesIn } from '../../../services/node-agent/runtime-volume/ca-bundles.ts';
 import { issuePodCertificate as certifyPod } from '../../../services/node-agent/runtime-volume/pod-certificate.ts';
@@ -36,6 +37,7 @@ describe('mutual TLS', () => {
   const podIP = `127.65.${randomInt(256)}.${randomInt(1, 255)}`;
   const mine = { podIP, podUID: 'mine', mutualTls: true };
   let handshakes = 0;
+  let exposesLoopback = true;
 
   function write(name, files) {
     mkdirSync(join(root, name));
@@ -81,7 +83,10 @@ describe('mutual TLS', () => {
   });
 
   async function serveAt(address, http, credentials, required) {
-    const runtime = behindMutualTls(http, credentials, { required });
+    const runtime = behindMutualTls(http, credentials, {
+      required,
+      exposesLoopback: () => exposesLoopback,
+    });
     // As the network would, since the runtime serves its own loopback in plain HTTP.
     runtime.prependListener('connection', ({ _handle: handle }) => {
       const peer = { address: '192.0.2.1', port: ++handshakes };
@@ -197,6 +202,18 @@ describe('mutual TLS', () => {
         expect((await (await fetch(url, { method: 'POST', body })).text()) === body).to.equal(true);
       }
       expect(handshakes - before).to.equal(3);
+    });
+
+    it('reaches a server on loopback, unless the sandbox hides those', async () => {
+      const server = createServer((_, reply) => reply.end('local'));
+      servers.push(server);
+      await once(server.listen(0, '127.0.0.1'), 'listening');
+      const call = () =>
+        callPort(mine, { port: server.address().port, path: '/', timeoutMs: 5000 });
+      expect((await call()).text).to.equal('local');
+      exposesLoopback = false;
+      const refusal = await rejection(call()).finally(() => (exposesLoopback = true));
+      expect(refusal.code).to.equal('ECONNREFUSED');
     });
 
     it('says that a closed port is closed', async () => {

@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import { expect } from 'chai';
 import fc from 'fast-check';
 import { parseGroup, parsePasswd } from '../../../services/runtime/accounts.ts';
@@ -5,11 +6,10 @@ import { acceptedEncodings } from '../../../services/runtime/files/download.ts';
 import { formatPermissions } from '../../../services/runtime/files/entries.ts';
 import { metadataFromHeaders, parseXattrs } from '../../../services/runtime/files/metadata.ts';
 import {
-  loopbackOnly,
-  parseCounters,
-  parseListeners,
-} from '../../../services/runtime/loopback-relay.ts';
-import { parseEnviron } from '../../../services/runtime/variables.ts';
+  parseEnviron,
+  parseEnvironmentFile,
+  withoutKubernetes,
+} from '../../../services/runtime/variables.ts';
 
 const SEEDED = { seed: 49983 };
 const word = fc.stringMatching(/^[a-z][a-z0-9_]{0,8}$/);
@@ -20,7 +20,9 @@ describe('the account files', () => {
     const account = fc.record({ name: word, uid: id, gid: id, home: word.map((w) => `/${w}`) });
     const property = fc.property(fc.array(account), (accounts) => {
       const lines = accounts.map((a) => `${a.name}:x:${a.uid}:${a.gid}:A, B:${a.home}:/bin/sh\n`);
-      expect(parsePasswd(lines.join(''))).to.eql(accounts.map((account) => ({ ...account })));
+      expect(parsePasswd(lines.join(''))).to.eql(
+        accounts.map((account) => ({ ...account, shell: '/bin/sh' })),
+      );
     });
     fc.assert(property, SEEDED);
   });
@@ -37,6 +39,13 @@ describe('the account files', () => {
     expect(parsePasswd(lines.join('\n'))).to.eql([]);
   });
 
+  it('give no shell to an account that cannot log in', () => {
+    const accounts = parsePasswd(
+      'a:x:1:1::/:/usr/sbin/nologin\nb:x:2:2::/:/bin/false\nc:x:3:3::/:',
+    );
+    expect(accounts.map(({ shell }) => shell)).to.eql([undefined, undefined, undefined]);
+  });
+
   it('list the members of a group', () => {
     expect(parseGroup('sudo:x:27:a,b\n')).to.eql([{ name: 'sudo', gid: 27, members: ['a', 'b'] }]);
   });
@@ -49,6 +58,20 @@ describe("the container's environment", () => {
       expect(parseEnviron(`SANDBAR_POD_UID=1\0${lines.join('')}`)).to.eql({ ...variables });
     });
     fc.assert(property, SEEDED);
+  });
+
+  it("loses what Kubernetes adds, but for the API server's address where there is a token", () => {
+    const own = { KUBERNETES_VERSION: '1.33' };
+    const server = { KUBERNETES_SERVICE_HOST: 'a', KUBERNETES_PORT_443_TCP_ADDR: 'a' };
+    const all = { ...own, ...server, HOSTNAME: hostname() };
+    expect(withoutKubernetes(all, false)).to.eql(own);
+    expect(withoutKubernetes(all, true)).to.eql({ ...own, ...server });
+    expect(withoutKubernetes({ HOSTNAME: '0.0.0.0' }, false)).to.eql({ HOSTNAME: '0.0.0.0' });
+  });
+
+  it('gains what /etc/environment sets, as text', () => {
+    const text = `A=1\n# B=2\n export C="x y"\nD='$A'\nE=\nnot a variable\n`;
+    expect(parseEnvironmentFile(text)).to.eql({ A: '1', C: 'x y', D: '$A', E: '' });
   });
 });
 
@@ -95,42 +118,6 @@ describe('permissions', () => {
       'Lrwxrwxrwx',
       'dtrwxrwxrwx',
       'urwxr-x---',
-    ]);
-  });
-});
-
-describe('the socket table', () => {
-  const row = (local: string, state = '0A') => `  12: ${local} 00000000:0000 ${state} 0:0 0 0\n`;
-
-  it('gives back any IPv4 listener', () => {
-    const property = fc.property(fc.ipV4(), fc.nat(0xffff), (address, port) => {
-      const hex = Buffer.from(address.split('.').map(Number).reverse()).toString('hex');
-      const local = `${hex}:${port.toString(16).padStart(4, '0')}`.toUpperCase();
-      expect(parseListeners(row(local))).to.eql([{ address, port }]);
-    });
-    fc.assert(property, SEEDED);
-  });
-
-  it('has its listeners counted without being read', () => {
-    const sockstat = 'TCP: inuse 5 orphan 0\nUDP: inuse 9\nTCP6: inuse 2\n';
-    const snmp = 'Tcp: MaxConn CurrEstab OutRsts\nTcp: -1 4 11\n';
-    expect(parseCounters(sockstat + snmp)).to.eql({ listeners: 3, resets: 11 });
-  });
-
-  it('names only the ports that listen on loopback alone', () => {
-    const table = [
-      row('0100007F:0001'),
-      row('00000000000000000000000001000000:0002'),
-      row('0000000000000000FFFF00000100007F:0003'),
-      row('0100007F:0004', '01'),
-      row('00000000:0005'),
-      row('00000000000000000000000001000000:0005'),
-      row('0200000A:0006'),
-    ];
-    expect([...loopbackOnly(parseListeners(table.join('')))]).to.eql([
-      [1, '127.0.0.1'],
-      [2, '::1'],
-      [3, '127.0.0.1'],
     ]);
   });
 });

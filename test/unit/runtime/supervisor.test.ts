@@ -1,11 +1,14 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { RECEIPT, RECEIPTS_HEADER } from '../../../services/protocol/runtime/receipts.ts';
+import { createRuntimeServer } from '../../../services/runtime/http/server.ts';
 import { RUNTIME_LIMITS } from '../../../services/runtime/limits.ts';
 import { RuntimeLog } from '../../../services/runtime/log.ts';
 import { IDLE } from '../../../services/runtime/mailbox.ts';
@@ -238,6 +241,38 @@ describe('a supervisor', () => {
       expect(end).to.include({ stdout, status: 'signal: killed' });
       expect(end.error).to.include('its timeout of 0.2 s');
       expect(end.stderr).to.match(/^sandbar: the command reached its timeout of 0.2 s.*\n$/);
+    }
+  });
+
+  it('keeps what a caller that offers receipts has sent none for', async () => {
+    const server = createRuntimeServer(runtime).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    const pid = await start('echo out');
+    await until(() => commands.list().length === 0);
+    const socket = connect(server.address().port, '127.0.0.1');
+    let reply;
+    socket.on('data', (bytes) => (reply += bytes));
+    /** Sends receipts for the last reply, and says whether the next one has the output. */
+    async function hasOutputAfter(receipts) {
+      reply = '';
+      const target = JSON.stringify({ process: { pid } });
+      const body = `\0\0\0\0${String.fromCharCode(target.length)}${target}`;
+      socket.write(
+        `${RECEIPT.repeat(receipts)}POST /process.Process/Connect HTTP/1.1\r\nHost: box\r\n` +
+          `Content-Type: application/connect+json\r\n${RECEIPTS_HEADER}: true\r\n` +
+          `Content-Length: ${body.length}\r\n\r\n${body}`,
+      );
+      await until(() => reply.endsWith('0\r\n\r\n'));
+      expect(reply).to.include('exit status 0');
+      return reply.includes(btoa('out\n'));
+    }
+    try {
+      // The first message is the start, and the second the output.
+      const seen = [await hasOutputAfter(0), await hasOutputAfter(1), await hasOutputAfter(2)];
+      expect(seen).to.eql([true, true, false]);
+    } finally {
+      socket.destroy();
+      server.close();
     }
   });
 
