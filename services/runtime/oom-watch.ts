@@ -177,7 +177,9 @@ export class OomWatch {
   }
 
   #check(): void {
-    const limitBytes = Math.min(this.#cgroup.limitBytes(), totalmem());
+    const ownLimit = this.#cgroup.limitBytes();
+    // /proc/meminfo misses a resize while the node agent is down.
+    const limitBytes = Number.isFinite(ownLimit) ? ownLimit : totalmem();
     const { usedBytes } = this.#cgroup.usage();
     const mustKillEarly = this.#cgroup.killsWholeGroup();
     const roomBytes =

@@ -47,6 +47,11 @@ describe('a sandbox under gVisor, which runs without the node agent @long', () =
     expect((await sandboxById(sandbox.sandboxId)).status.podInfo.mutualTls).to.equal(true);
   });
 
+  it('has room for 100 MiB of shared memory', async () => {
+    const fill = 'cd /dev/shm; head -c 100M /dev/zero > block; du -m block; rm block';
+    expect(await output(fill)).to.equal('100\tblock');
+  });
+
   it('feeds and kills commands, and has terminals', async () => {
     const cat = await sandbox.commands.run('head -1', { background: true, stdin: true });
     await sandbox.commands.sendStdin(cat.pid, 'fed\n');

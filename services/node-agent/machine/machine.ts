@@ -2,6 +2,7 @@ import { watch, type FSWatcher } from 'node:fs';
 import { uptime } from 'node:os';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
+import { shmBytesFor } from '../../domain/sandbox/shared-memory.ts';
 import { CpuCgroup } from '../../protocol/runtime/cpu.ts';
 import { MemoryCgroup } from '../../protocol/runtime/memory.ts';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
@@ -19,12 +20,9 @@ import {
   meminfoBytes,
 } from './proc-files.ts';
 
-const MiB = 2 ** 20;
-/** What containerd gives every pod. */
-const LEAST_SHM_BYTES = 64 * MiB;
 /** How old the figures of an idle sandbox get, and how far its use of memory may stray from them. */
 const IDLE_REFRESH_MS = 2000;
-const NOTABLE_BYTES = MiB;
+const NOTABLE_BYTES = 2 ** 20;
 /** The time over which the use of CPUs is averaged. */
 const USE_WINDOW_MS = 400;
 
@@ -166,10 +164,9 @@ export class Machine implements Tenant {
     );
   }
 
-  /** Gives /dev/shm half of the memory, as Linux does. So a full one leaves room for processes. */
   async sizeShm(): Promise<void> {
     const { shm } = this.record;
-    const bytes = Math.max(Math.floor(this.#memoryBytes / 2), LEAST_SHM_BYTES);
+    const bytes = shmBytesFor(this.#memoryBytes);
     if (!shm || bytes === this.#shmBytes) return;
     await runTool(this.deps.tool, ['resize', nodePath(shm), `${bytes}`]);
     this.#shmBytes = bytes;

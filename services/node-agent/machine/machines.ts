@@ -1,6 +1,7 @@
 // Makes each sandbox look like a machine of its own size. docs/limits.md says what it then shows.
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { SHM_PATH } from '../../domain/sandbox/shared-memory.ts';
 import { KeyedMutex } from '../../platform/async/keyed-mutex.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { launchersIn, readProc } from '../cgroups.ts';
@@ -133,7 +134,7 @@ export class Machines {
   /** The tmpfs that containerd has made for a container's pod, if that is its /dev/shm. */
   async #ownShmOf(containerId: string): Promise<string | undefined> {
     const { runtimeSpec, sandboxID } = await this.containerd.inspectContainer(containerId);
-    const mount = runtimeSpec.mounts.findLast(({ destination }) => destination === '/dev/shm');
+    const mount = runtimeSpec.mounts.findLast(({ destination }) => destination === SHM_PATH);
     return mount?.source.endsWith(`/sandboxes/${sandboxID}/shm`) ? mount.source : undefined;
   }
 

@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { DEFAULT_ISOLATION } from '../../../crds/isolation.ts';
 import { refuseWithoutAgent } from '../../../services/controller/sandbox/pod/launcher.ts';
+import { addSharedMemory } from '../../../services/controller/sandbox/pod/shared-memory.ts';
 import { podFor } from '../../../services/controller/sandbox/pod/spec.ts';
 import { nextPodOf, podKindOf } from '../../../services/domain/sandbox/capabilities.ts';
 import { aMember, aPool, testKeyring } from '../../support/objects.ts';
@@ -36,6 +37,19 @@ describe('a pod without the node agent', () => {
     const pod = podWith({}, {}, { runtimes: undefined });
     expect([...(pod.spec.initContainers ?? []), ...(pod.spec.volumes ?? [])]).to.eql([]);
     expect(podKindOf(pod)).to.equal('agentless');
+  });
+
+  it('gets half of its memory as /dev/shm, unless its template has one', () => {
+    const resources = { limits: { memory: '256Mi' } };
+    const shmOf = (main, pod?) => {
+      const { spec } = podWith({ resources, ...main }, pod);
+      addSharedMemory(spec);
+      const mount = spec.containers[0].volumeMounts.find((each) => each.mountPath === '/dev/shm');
+      return spec.volumes.find(({ name }) => name === mount?.name)?.emptyDir;
+    };
+    expect(shmOf({})).to.eql({ medium: 'Memory', sizeLimit: `${128 * 2 ** 20}` });
+    expect(shmOf({ volumeMounts: [{ name: 'own', mountPath: '/dev/shm/' }] })).to.equal(undefined);
+    expect(shmOf({}, { hostIPC: true })).to.equal(undefined);
   });
 
   it("is the config's choice, which a template cannot make", () => {

@@ -36,6 +36,7 @@ import { addFirewallGate, refuseWithoutAgent } from './launcher.ts';
 import { addProcessLimit } from './limits.ts';
 import { addResources, requestRuleFor } from './resources.ts';
 import { addMutualTls, awaitsCertificates } from './mutual-tls.ts';
+import { addSharedMemory } from './shared-memory.ts';
 import { addTrust, podFor } from './spec.ts';
 import { placeByState } from './state-placement.ts';
 import { addUserNamespace, type UserNamespaceFacts } from './user-namespace.ts';
@@ -131,6 +132,7 @@ function newPod(deps: NewPodDeps, sandbox: Sandbox): Draft<Pod> {
   const { namespace } = sandbox.metadata;
   const requestRule = requestRuleFor(deps, namespace, pod.spec);
   addResources(deps, namespace, pod.spec, requestRule);
+  if (kind === 'agentless') addSharedMemory(pod.spec);
   addProcessLimit(deps, pod);
   addAgentLimits(deps, pod);
   const applied = {
