@@ -79,7 +79,7 @@ export function decodeMessage(key: string, frames: Buffer[]): JupyterMessage | u
 /** Holds a private folder for each kernel, with its connection file and its sockets. */
 export const CONNECTIONS_DIR = '/run/sandbar-kernels';
 
-// Many kernels speak only TCP. The runtime relays 127.0.0.1 to the outside, but not this address.
+// Many kernels speak only TCP. The gateway reaches 127.0.0.1, but not this address.
 const PRIVATE_LOOPBACK = '127.0.0.2';
 
 const CHANNELS = ['shell', 'iopub', 'stdin', 'control', 'hb'] as const;
