@@ -139,6 +139,8 @@ export const ANNOTATION = {
   maxProcesses: 'sandbar.dev/max-processes',
   /** The most files, folders and links that the pod may make. */
   maxInodes: 'sandbar.dev/max-inodes',
+  /** `true` lets the sandbox run containers and mount FUSE. It takes the privilege `containers`. */
+  containers: 'sandbar.dev/containers',
   envdVersion: 'sandbar.dev/envd-version',
   /** Which template the pod was last given, as JSON. */
   applied: 'sandbar.dev/applied',

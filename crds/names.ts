@@ -36,6 +36,10 @@ export const NAMES = {
   storeSecret: 'sandbar-store-keys',
   volumeServer: 'sandbox-volume-server',
   csiDriver: 'runtime.sandbar.dev',
+  /** The seccomp profile of sandboxes that may run containers, in the kubelet's folder for those. */
+  containersProfile: 'sandbar-containers.json',
+  /** The emptyDir in which such a sandbox keeps its images and volumes. */
+  containersVolume: 'sandbar-containers',
   /** Starts the names of the pods, claims and volumes that serve a mount. */
   mountPrefix: 'sandbar-mount-',
   agentRuntime: 'agent-runtime',

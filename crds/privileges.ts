@@ -11,6 +11,7 @@ export const BEYOND_BASELINE = [
   'capabilities',
   'unconfined',
   'sysctls',
+  'containers',
 ] as const;
 
 /** Every privilege, by its name in the config's `namespaces[].allow`. */

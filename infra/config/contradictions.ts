@@ -170,6 +170,25 @@ function* checkNamespaces({ namespaces, namespace: system, egress }: Config): Pr
   }
 }
 
+/** Finds pools that are to run containers, and whose pods the controller would refuse. */
+function* checkContainers({ pools, namespaces, nodeAgent, agentless }: Config): Problems {
+  for (const [index, { containers, namespace, hostUsers, runtimeClassName }] of pools.entries()) {
+    if (!containers) continue;
+    const at = `pools.${index}.containers`;
+    const { allow, podSecurity } = namespaces.find(({ name }) => name === namespace) ?? {};
+    if (!(allow?.includes('containers') ?? podSecurity === 'privileged')) {
+      const level = namespace === 'default' ? 'create: false' : 'podSecurity: privileged';
+      yield [at, `needs {name: ${namespace}, ${level}, allow: [containers]} under namespaces`];
+    }
+    if (hostUsers) yield [at, 'needs a user namespace, which hostUsers: true does without'];
+    const isAgentless =
+      agentless.namespaces.includes(namespace) ||
+      agentless.runtimeClasses.includes(runtimeClassName ?? '');
+    if (isAgentless || !nodeAgent.enabled)
+      yield [at, 'needs the node agent, which this pool runs without'];
+  }
+}
+
 /** Finds keys that would put sandboxes where the controller starts none. */
 function* checkClosedNamespaces({ pools, builds, namespace: system }: Config): Problems {
   const places: [string, string][] = pools.map(({ namespace }, index) => [
@@ -230,6 +249,7 @@ export const findContradictions = (config: Config): ConfigProblem[] =>
     checkPools,
     checkRuntimes,
     checkNamespaces,
+    checkContainers,
     checkClosedNamespaces,
     checkAgentless,
   ]

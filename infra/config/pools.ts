@@ -73,6 +73,12 @@ const PoolKeys = section({
     .describe(
       '`true` does without a user namespace, for [volumes such as NFS](user-namespaces.md#volumes).',
     ),
+  containers: z
+    .boolean()
+    .optional()
+    .describe(
+      '`true` lets its sandboxes [run containers and mount FUSE](containers.md). Its namespace must allow `containers`.',
+    ),
   nodeSelector: labels.optional().describe('As in a pod.'),
   tolerations: tolerations.meta({ whole: true, description: 'As in a pod.' }).optional(),
   affinity: affinity.meta({ whole: true, description: 'As in a pod.' }).optional(),

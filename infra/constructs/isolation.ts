@@ -68,7 +68,8 @@ function grantsOf({ namespaces }: ConfigPart<'namespaces'>): NamespaceGrant[] {
   return namespaces
     .map(({ name, podSecurity, ...given }) => {
       const { allow = podSecurity === 'privileged' ? [...PRIVILEGES] : [] } = given;
-      const hasAll = PRIVILEGES.every((privilege) => allow.includes(privilege));
+      // `containers` gives nothing that `privileged` does not.
+      const hasAll = PRIVILEGES.every((each) => each === 'containers' || allow.includes(each));
       const { serviceAccounts = hasAll ? [ANY_ACCOUNT] : [] } = given;
       return { namespace: name, allow, serviceAccounts };
     })

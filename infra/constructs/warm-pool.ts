@@ -1,5 +1,6 @@
 import { ApiObject } from 'cdk8s';
 import type { Construct } from 'constructs';
+import { ANNOTATION } from '../../crds/labels.ts';
 import { PoolAutoscaler, SandboxSet } from '../../imports/agents.kruise.io.ts';
 import { imageReference, pullPolicyOf, pullSecretsOf } from '../config/image.ts';
 import { parsePool, resolveProps, type ConfigProp } from '../config/index.ts';
@@ -21,7 +22,10 @@ export class WarmPool extends SandboxSet {
   ) {
     const { image: images, controller } = resolveProps(props);
     const pool = parsePool(entry);
-    const { name, namespace, readyPort, podLabels: labels, podAnnotations: annotations } = pool;
+    const { name, namespace, readyPort, podLabels: labels } = pool;
+    const annotations = pool.containers
+      ? { ...pool.podAnnotations, [ANNOTATION.containers]: 'true' }
+      : pool.podAnnotations;
     // Any change to this template replaces every warm member, so a new release must add nothing to it.
     const container = {
       name: 'sandbox',

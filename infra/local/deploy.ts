@@ -75,6 +75,8 @@ export const configFor = (cluster: Cluster, images: LocalImages) => ({
   // The one in examples/kubernetes/security-profile.yaml.
   egress: { secrets: [{ namespace: 'default', name: 'example-api' }] },
   volumes: { storageClassName: STORAGE_CLASS },
+  // For examples/containers/pool.yaml. No pool here has that option.
+  namespaces: [{ name: 'default', create: false, allow: ['containers' as const] }],
   pools: poolsOf(images),
 });
 

@@ -5,6 +5,7 @@ import { DomainError } from '../platform/errors.ts';
 import { log } from '../platform/telemetry/log.ts';
 import { FreezerCgroup } from './cgroups.ts';
 import { FrozenContainer } from './drivers/runc/frozen-container.ts';
+import { usesFuse } from './nesting/fuse.ts';
 import type { RuntimeVolume } from './runtime-volume/volumes.ts';
 import { replaceJsonFile } from './json-file.ts';
 
@@ -94,6 +95,7 @@ class SandboxFreezer {
   readonly #oneAtATime = pLimit(1);
   readonly #holds = new Set<AbortController>();
   readonly #loans = new Set<AbortController>();
+  readonly #options = { usesFuse: () => usesFuse(this.volume) };
   #frozen?: FrozenContainer[];
   #checkTimer?: NodeJS.Timeout;
 
@@ -114,7 +116,7 @@ class SandboxFreezer {
       if (!markedPaused(this.volume)) return this.#thaw('the node agent is stopping');
       // The last agent may have died during the moment in which a whole container is frozen.
       this.#scheduleCheck();
-      for (const container of this.#frozen ?? []) await container.freeze();
+      for (const container of this.#frozen ?? []) await container.freeze(this.#options);
     });
   }
 
@@ -165,7 +167,7 @@ class SandboxFreezer {
       try {
         return await work(loan.signal);
       } finally {
-        for (const container of containers) await container.refreeze();
+        for (const container of containers) await container.refreeze(this.#options);
       }
     }).finally(() => this.#loans.delete(loan));
   }
@@ -182,7 +184,7 @@ class SandboxFreezer {
     this.#frozen = containers;
     this.#scheduleCheck();
     try {
-      for (const container of containers) await container.freeze();
+      for (const container of containers) await container.freeze(this.#options);
     } catch (error) {
       await this.#thaw();
       throw error;
@@ -212,7 +214,8 @@ class SandboxFreezer {
       if (markedPaused(this.volume)) for (const container of containers) await container.kill();
       return this.#thaw('the sandbox ended');
     }
-    for (const container of containers) if (await container.hasStrays()) await container.freeze();
+    for (const container of containers)
+      if (await container.hasStrays()) await container.freeze(this.#options);
   }
 
   #scheduleCheck(): void {

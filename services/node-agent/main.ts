@@ -34,6 +34,9 @@ import { Machines } from './machine/machines.ts';
 import { Criu, CRIU_FOLDER } from './memory/criu.ts';
 import { CriuProcesses } from './memory/criu-processes.ts';
 import { servedPods } from './metrics.ts';
+import { guardAgainstFuse } from './nesting/fuse.ts';
+import { prepareNesting } from './nesting/prepare.ts';
+import { installSeccompProfile } from './nesting/seccomp.ts';
 import { startFirewall } from './network/node-firewall.ts';
 import { NODE_TOOL } from './node-tool.ts';
 import { CaBundles } from './runtime-volume/ca-bundles.ts';
@@ -105,6 +108,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
   );
   const disks = new DiskGuard({ containerd, api, kubeletDir, nodeDisks, pauses, freezer, podOf });
   const records = new RestoreRecords();
+  installSeccompProfile(kubeletDir);
   const volumes = await RuntimeVolumes.open(home, join(import.meta.dirname, 'runtime'), {
     async prepare(volume) {
       const { podUid, container, restore } = volume;
@@ -120,6 +124,9 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         admitted.then(() => cgroupLimits.impose(volume)).then(() => disks.begin(volume)),
         memory.protect(volume),
         machines.start(volume),
+        prepareNesting({ containerd, tool }, volume, (warning) =>
+          recordWarning(kube, podOf(podUid), warning),
+        ),
         processes.prepareLaunch(volume, { awaitsRestore }),
         restore && drivers.forVolume(volume).then((driver) => driver.finishRestore(volume)),
       ]);
@@ -141,6 +148,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
   await machines.adopt(volumes.all());
   void machines.run(stopping);
   stopMarks.follow(allVolumes);
+  void guardAgainstFuse(containerd, allVolumes, stopping);
 
   // Freezing, and the work that rests on it.
   await freezer.thawUnlessPaused(volumes.all());

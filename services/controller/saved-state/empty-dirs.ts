@@ -1,8 +1,10 @@
 // Which of a pod's volumes are part of its saved state.
 import type { V1PodTemplateSpec } from '@kubernetes/client-node';
+import { NAMES } from '../../../crds/names.ts';
 import { listed, mainContainerOf, podContainersOf } from '../../domain/sandbox/pod.ts';
 import type { Pod } from '../../platform/kube/resources.ts';
 import { STATE_DIR } from '../../protocol/runtime/layout.ts';
+import { getsContainerStorage } from '../sandbox/pod/containers.ts';
 
 /** The emptyDirs that hold a sandbox's files. The kubelet makes only those that are mounted. */
 export function emptyDirsOf({ spec }: Pick<Pod, 'spec'>): string[] {
@@ -17,7 +19,8 @@ export function emptyDirsOf({ spec }: Pick<Pod, 'spec'>): string[] {
 }
 
 /** The emptyDirs that would hold the files of a template's pod, if there is a template. */
-export const emptyDirsIn = (template: V1PodTemplateSpec | undefined): string[] =>
-  template?.spec && listed(template.spec.containers).length > 0
-    ? emptyDirsOf({ spec: template.spec })
-    : [];
+export function emptyDirsIn(template: V1PodTemplateSpec | undefined): string[] {
+  if (!template?.spec || listed(template.spec.containers).length === 0) return [];
+  const own = emptyDirsOf({ spec: template.spec });
+  return getsContainerStorage(template) ? [...own, NAMES.containersVolume] : own;
+}

@@ -9,7 +9,7 @@ import type {
   V1Volume,
 } from '@kubernetes/client-node';
 import type { IsolationSettings } from '../../../crds/isolation.ts';
-import { LABEL } from '../../../crds/labels.ts';
+import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import { NAMES, PRIORITY_CLASSES } from '../../../crds/names.ts';
 import {
   ANY_ACCOUNT,
@@ -17,7 +17,7 @@ import {
   OTHERS_IMAGE,
   type Privilege,
 } from '../../../crds/privileges.ts';
-import { listed } from './pod.ts';
+import { allowsContainers, listed } from './pod.ts';
 
 /** One use of a privilege. */
 export interface PrivilegeUse {
@@ -158,6 +158,8 @@ export function* privilegesOf({ metadata, spec }: V1PodTemplateSpec): Uses {
     if (key.startsWith(APPARMOR_ANNOTATION) && !/^(runtime\/default$|localhost\/|$)/.test(profile))
       yield { privilege: 'unconfined', what: `the annotation ${key} is "${profile}"` };
   }
+  if (allowsContainers({ metadata }))
+    yield { privilege: 'containers', what: `the pod has the annotation ${ANNOTATION.containers}` };
   if (isSystemPriority(spec?.priorityClassName)) {
     const what = `the pod has the PriorityClass ${spec?.priorityClassName}`;
     yield { privilege: 'systemPriority', what };
@@ -183,6 +185,11 @@ function* forgeriesIn({ metadata, spec }: V1PodTemplateSpec): Generator<string, 
     if (csi?.driver === NAMES.csiDriver)
       yield `the volume "${name}" names the driver ${NAMES.csiDriver}, which only Sandbar may`;
   }
+  const profiles = [spec, ...allContainersOf(spec)].map(
+    (each) => `${each?.securityContext?.seccompProfile?.localhostProfile}`,
+  );
+  if (profiles.some((path) => path.includes(NAMES.containersProfile)))
+    yield `the seccomp profile ${NAMES.containersProfile} comes only with the annotation ${ANNOTATION.containers}`;
   if (metadata?.labels?.[LABEL.mountHelper] !== undefined)
     yield `only Sandbar may set the label ${LABEL.mountHelper}`;
 }

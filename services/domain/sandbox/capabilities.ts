@@ -6,7 +6,7 @@ import type { Sandbox } from '../../../crds/sandbox.ts';
 import { DomainError } from '../../platform/errors.ts';
 import type { Pod } from '../../platform/kube/resources.ts';
 import { RUNTIME_ENV } from '../../protocol/runtime/layout.ts';
-import { hasOurRuntime, listed, mainContainerOf } from './pod.ts';
+import { allowsContainers, hasOurRuntime, listed, mainContainerOf } from './pod.ts';
 
 /** Something that a sandbox may be unable to do, by the kind of its pod or by its spec. */
 export type Capability =
@@ -18,6 +18,8 @@ export type Capability =
   /** To have a firewall, on which network rules, policies and security profiles all rest. */
   | 'networkRules'
   | 'mounts'
+  /** To run containers and mount FUSE, if its template allows that. */
+  | 'containers'
   /** To restart one container in the same pod. */
   | 'restart'
   /** To have its processes counted, and killed one at a time when memory runs out. */
@@ -77,6 +79,7 @@ const LACKED_BY_KIND: Record<PodKind, Partial<Record<Capability, Limitation>>> =
     saveFiles: noAgent('save'),
     networkRules: noAgent('set network rules'),
     mounts: noAgent('mount'),
+    containers: noAgent('allow containers and FUSE'),
     restart: noAgent('restart'),
     processLimits: noAgent('limit its processes'),
     mutualTls: noAgent('speak mutual TLS'),
@@ -87,6 +90,7 @@ const LACKED_BY_KIND: Record<PodKind, Partial<Record<Capability, Limitation>>> =
     saveFiles: noLauncher('save'),
     networkRules: noLauncher('set network rules'),
     mounts: noLauncher('mount'),
+    containers: noLauncher('allow containers and FUSE'),
     restart: noLauncher('restart'),
     processLimits: noLauncher('limit its processes'),
     mutualTls: noLauncher('speak mutual TLS'),
@@ -237,6 +241,7 @@ export function whyCannotStart(pod: NextPod, needs: PodNeeds = {}): DomainError 
     [needs.savedFiles, 'saveFiles', 'start from saved files'],
     [needs.networkRules, 'networkRules'],
     [needs.mounts, 'mounts', 'mount volumes'],
+    [allowsContainers(pod.blueprint.template), 'containers'],
     [proxy, 'networkRules', `add the runtime "${proxy?.name}"`],
     [pauses && pauseStrategy?.type !== 'Stop', 'pause', 'pause by itself'],
   ];

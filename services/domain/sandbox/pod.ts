@@ -1,6 +1,11 @@
 // Reading a sandbox's pod, and the template that it is made from.
-import type { V1Container, V1ContainerStatus, V1PodSpec } from '@kubernetes/client-node';
-import { LABEL } from '../../../crds/labels.ts';
+import type {
+  V1Container,
+  V1ContainerStatus,
+  V1PodSpec,
+  V1PodTemplateSpec,
+} from '@kubernetes/client-node';
+import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import { PORTS } from '../../../crds/ports.ts';
 import type { Sandbox, SandboxStatus } from '../../../crds/sandbox.ts';
@@ -27,6 +32,10 @@ export function templatePodSpecOf({
   if (!spec.template?.spec) throw new Error('The template has no pod spec');
   return spec.template.spec;
 }
+
+/** Whether a template lets its sandbox run containers and mount FUSE. */
+export const allowsContainers = (template: V1PodTemplateSpec | undefined): boolean =>
+  template?.metadata?.annotations?.[ANNOTATION.containers] === 'true';
 
 /** A pod's containers, and then its init containers. */
 export const podContainersOf = ({ containers, initContainers }: V1PodSpec): V1Container[] => [

@@ -13,6 +13,7 @@ import {
 } from '../cgroups.ts';
 import { nodePath } from '../containerd/api.ts';
 import type { Machines } from '../machine/machines.ts';
+import { demandNoNesting } from '../nesting/memory.ts';
 import { OpenFileSchema } from '../proto/gen/criu_pb.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { clocksOf, nodeClocks } from './clocks.ts';
@@ -156,6 +157,7 @@ export async function dumpTree(
     mountsOf(container),
     stdioOf(container.pid),
   ]);
+  if (volume.containers) await demandNoNesting(volume, container, processes);
   const supervisor = tree.supervisorAmong(processes);
   // Its last word is the PID of the container's command.
   if ((await commandLineOf(supervisor.pid)).endsWith('\u00000\0')) {

@@ -126,7 +126,8 @@ export const csiRoutes =
         const id = inlineVolumeId(volumeId);
         const maxProcesses = Number(volumeContext.maxProcesses) || undefined;
         const restore = parseRestoreRequest(volumeContext);
-        const volume = { id, path, podUid, container, maxProcesses, restore };
+        const containers = volumeContext.containers === 'true' || undefined;
+        const volume = { id, path, podUid, container, maxProcesses, containers, restore };
         await volumes.publish(volume).catch(disclose);
         await caBundles.linkInto(volume).catch(postpone);
         if (volumeContext.mutualTls) await issuePodCertificate(volume).catch(postpone);

@@ -80,6 +80,8 @@ export interface RuntimeVolume {
   /** The container whose PID 1 is the launcher. */
   readonly container: string;
   readonly maxProcesses?: number;
+  /** Whether it may run containers and mount FUSE. */
+  readonly containers?: boolean;
   readonly restore?: RestoreRequest;
 }
 

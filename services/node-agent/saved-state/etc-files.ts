@@ -5,12 +5,11 @@ import { chmod, chown, link, mkdir, readFile, rename, rm, stat, writeFile } from
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { DomainError } from '../../platform/errors.ts';
 import { nodePath } from '../containerd/api.ts';
 import type { Containerd, ContainerDetails } from '../containerd/cri.ts';
-import { State } from '../proto/gen/cri_pb.ts';
+import { awaitContainer } from '../containerd/newest-container.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import type { SaveLimits } from './archive.ts';
 import {
@@ -28,8 +27,6 @@ const HEAD_BYTES = 256 * 2 ** 10;
 
 /** The mode and owner of a file as the pod was given it. */
 const GIVEN_ACCESS = { mode: 0o644, uid: 0, gid: 0 };
-const START_POLL_MS = 5;
-const START_TIMEOUT_MS = 10_000;
 
 /** Whom to ask where a pod's files in /etc are. */
 export interface EtcDeps {
@@ -144,22 +141,6 @@ export async function fetchEtc(
     await pipeline(read(name), createWriteStream(join(etcFolderOf(volume), name)));
   }
   await writeFile(pendingOf(volume), JSON.stringify({ version: 1, etc, rootMode }));
-}
-
-/**
- * The ID of the container whose launcher asks, which can be before containerd has noted its start.
- * Undefined if an init container is asking.
- */
-async function awaitContainer(
-  containerd: Containerd,
-  volume: RuntimeVolume,
-): Promise<string | undefined> {
-  for (const deadline = Date.now() + START_TIMEOUT_MS; ; await sleep(START_POLL_MS)) {
-    const [newest] = await containerd.containersNamed(volume.podUid, volume.container);
-    if (newest?.state === State.RUNNING) return newest.id;
-    if (newest?.state !== State.CREATED) return undefined;
-    if (Date.now() > deadline) throw new Error(`container "${volume.container}" does not start`);
-  }
 }
 
 /**

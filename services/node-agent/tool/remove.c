@@ -37,7 +37,8 @@ static enum removal outcome_of(int unlinked) {
 
 enum removal remove_name(int folder, const char *name) {
   int unlinked = unlinkat(folder, name, 0);
-  if (unlinked == 0 || errno != EISDIR) return outcome_of(unlinked);
+  // EPERM is for a mount point that nesting.c has pinned.
+  if (unlinked == 0 || (errno != EISDIR && errno != EPERM)) return outcome_of(unlinked);
   int inner = open_inside(folder, name, O_PATH | O_DIRECTORY);
   if (inner < 0 && errno == EXDEV) return MOUNT_POINT;
   bool is_free = empty_folder(must(inner)) && !is_working_folder(inner);

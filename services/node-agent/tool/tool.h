@@ -6,9 +6,11 @@
 #define EXIT_REFUSED 3
 
 // Subcommands, each described at the top of its own file. They return the exit code.
+int allow_nesting(int argc, char **argv);
 int attach(int argc, char **argv);
 int changed(int argc, char **argv);
 int cover(int argc, char **argv);
+int fuse_broker(int argc, char **argv);
 int origins(void);
 int pack(int argc, char **argv);
 int pin(int argc, char **argv);

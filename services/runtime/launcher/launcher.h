@@ -98,6 +98,7 @@ int watch_obey(int inotify);
 
 // Subcommands, each described at the top of its own file. They return the exit code.
 
+int fusermount(int argc, char **argv);
 int probe(int argc, char **argv);
 int supervise(pid_t command);
 int watch(void);

@@ -10,6 +10,7 @@
 //   launcher probe ...                                           a probe that passes while frozen
 //   launcher supervise <pid>                                     the supervisor of that command
 //   launcher xattrs ... | watch                                  what the runtime cannot do in Node
+//   fusermount3 ...                                              by a link of that name, or `fusermount`
 #include "launcher.h"
 
 #include <stdio.h>
@@ -33,6 +34,7 @@ static int idle(void) {
 }
 
 int main(int argc, char **argv) {
+  if (argc > 0 && strncmp(basename(argv[0]), "fusermount", strlen("fusermount")) == 0) return fusermount(argc, argv);
   const char *subcommand = argc > 1 ? argv[1] : "";
   if (strcmp(subcommand, "supervise") == 0 && argc == 3) return supervise(atoi(argv[2]));
   if (strcmp(subcommand, "xattrs") == 0) return xattrs(argc - 2, argv + 2);

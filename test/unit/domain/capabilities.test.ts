@@ -21,6 +21,7 @@ const NEED_THE_AGENT = [
   'saveFiles',
   'networkRules',
   'mounts',
+  'containers',
   'restart',
   'processLimits',
   'mutualTls',

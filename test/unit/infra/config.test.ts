@@ -118,6 +118,8 @@ describe('the config', () => {
       'pools.0.namespace: is restricted',
     ],
     [{ namespaces: [{ name: 'a', allow: ['hostPaths'] }] }, '"hostPaths" needs podSecurity'],
+    [{ pools: [{ ...pool, containers: true }] }, 'allow: [containers]} under namespaces'],
+    [{ pools: [{ ...pool, containers: true, hostUsers: true }] }, 'needs a user namespace'],
     [{ builds: { namespace: 'kube-system' } }, 'builds.namespace: must not be'],
     [{ isolation: { overcommit: { cpu: 0.5 } } }, 'isolation.overcommit.cpu: '],
     [{ workloads: { kubeBurst: 5 } }, 'controller.kubeBurst: needs kubeQps'],

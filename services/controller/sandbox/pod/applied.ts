@@ -3,7 +3,7 @@ import type { V1Container } from '@kubernetes/client-node';
 import { z } from 'zod';
 import { ANNOTATION, LABEL } from '../../../../crds/labels.ts';
 import type { Sandbox } from '../../../../crds/sandbox.ts';
-import { listed, RESIZABLE } from '../../../domain/sandbox/pod.ts';
+import { allowsContainers, listed, RESIZABLE } from '../../../domain/sandbox/pod.ts';
 import { revisionHash } from '../../../domain/sandbox/pool.ts';
 import { RequestRule, withRequests } from '../../../domain/sandbox/requests.ts';
 import type { Pod } from '../../../platform/kube/resources.ts';
@@ -93,6 +93,7 @@ export function wantedTemplateOf({ spec }: Sandbox, requestRule?: RequestRule): 
       pod: { ...template?.spec, containers: containers.map(fixedPartOf) },
       maxProcesses: template?.metadata?.annotations?.[ANNOTATION.maxProcesses],
       maxInodes: template?.metadata?.annotations?.[ANNOTATION.maxInodes],
+      containers: allowsContainers(template) || undefined,
       templateRef: templateRef?.name,
       runtimes,
       volumeClaimTemplates,

@@ -7,7 +7,12 @@ import type { Sandbox } from '../../../../crds/sandbox.ts';
 import { SANDBOXES } from '../../../domain/kinds.ts';
 import { CALLER_RULES } from '../../../domain/network/caller-rules.ts';
 import { wasClaimedByOpenKruise } from '../../../domain/sandbox/claim-record.ts';
-import { hasOurRuntime, mainContainerOf, podLabels } from '../../../domain/sandbox/pod.ts';
+import {
+  allowsContainers,
+  hasOurRuntime,
+  mainContainerOf,
+  podLabels,
+} from '../../../domain/sandbox/pod.ts';
 import type { MasterKey } from '../../../platform/crypto/keyring.ts';
 import { describeIssues } from '../../../platform/errors.ts';
 import { controlledBy, type Draft, type Pod } from '../../../platform/kube/resources.ts';
@@ -23,6 +28,7 @@ import {
 } from '../../../protocol/runtime/layout.ts';
 import type { OwnImage } from '../../own-image.ts';
 import { autoscalerHints } from '../disruption.ts';
+import { addContainerSupport } from './containers.ts';
 import { injectRuntimes, type PodTemplate, type Runtimes } from './injection.ts';
 import { addCopiedLauncher, allowTimeToSave, markAgentless } from './launcher.ts';
 import { prepareForFreezing } from './probes.ts';
@@ -92,6 +98,7 @@ export function templateFor(sandbox: Pick<Sandbox, 'spec'>, runtimes: Runtimes):
   injectRuntimes(template, [...ours, ...(spec.runtimes ?? [])], runtimes);
   const pod = template.spec;
   addClaimedVolumes(pod, sandbox);
+  addContainerSupport(template, spec.template);
   // Untrusted code learns nothing of the cluster unless its template says so.
   pod.automountServiceAccountToken ??= false;
   pod.enableServiceLinks ??= false;
@@ -132,7 +139,7 @@ export function podFor(
     markAgentless(main);
     if (withRuntime) addCopiedLauncher(spec, main, copyFrom);
   } else {
-    addLauncher(spec, main, withRuntime);
+    addLauncher(template, main, withRuntime);
     prepareForFreezing(spec, RUNTIME_VOLUME);
     allowTimeToSave(spec);
   }
@@ -168,13 +175,17 @@ function dropNetRaw(container: V1Container): void {
 }
 
 /** Makes the launcher PID 1. It comes from a volume that the node agent serves. */
-function addLauncher(spec: V1PodSpec, main: V1Container, withRuntime: boolean): void {
+function addLauncher(template: PodTemplate, main: V1Container, withRuntime: boolean): void {
   const own = main.command?.length ? ['command', ...main.command] : ['args'];
   main.command = [LAUNCHER, 'start', withRuntime ? 'with-runtime' : 'no-runtime', ...own];
   (main.volumeMounts ??= []).push({ name: RUNTIME_VOLUME, mountPath: RUNTIME_DIR, readOnly: true });
-  (spec.volumes ??= []).push({
+  const volumeAttributes = {
+    container: main.name,
+    ...(allowsContainers(template) && { containers: 'true' }),
+  };
+  (template.spec.volumes ??= []).push({
     name: RUNTIME_VOLUME,
-    csi: { driver: NAMES.csiDriver, readOnly: true, volumeAttributes: { container: main.name } },
+    csi: { driver: NAMES.csiDriver, readOnly: true, volumeAttributes },
   });
 }
 

@@ -8,7 +8,7 @@ import type { Sandbox, SandboxStatus } from '../../../../crds/sandbox.ts';
 import { mountsOf } from '../../../domain/sandbox/claim-record.ts';
 import { lifecycleOf } from '../../../domain/sandbox/lifecycle.ts';
 import { confinePod } from '../../../domain/sandbox/mounts/placement.ts';
-import { podContainersOf } from '../../../domain/sandbox/pod.ts';
+import { allowsContainers, podContainersOf } from '../../../domain/sandbox/pod.ts';
 import { whyNoUserNamespaces } from '../../../domain/sandbox/user-namespaces.ts';
 import { DomainError } from '../../../platform/errors.ts';
 import type { Draft, Pod, RuntimeClass } from '../../../platform/kube/resources.ts';
@@ -32,7 +32,7 @@ export interface UserNamespaceFacts {
 }
 
 /** What in a pod's own spec rules a user namespace out, or would mean less in one. */
-function obstacleIn(spec: V1PodSpec): string | undefined {
+export function obstacleIn(spec: V1PodSpec): string | undefined {
   const shared = (['hostUsers', 'hostNetwork', 'hostPID', 'hostIPC'] as const).find(
     (field) => spec[field],
   );
@@ -128,7 +128,7 @@ function allowPing(spec: V1PodSpec): void {
 
 /**
  * Gives a pod `hostUsers: false`, or notes on it why it has none. Throws instead if the config
- * requires one and the pod shares its node's kernel. Call it once the pod's placement is complete.
+ * requires one and the pod shares its node's kernel, or if the pod is to run containers. Call it once the pod's placement is complete.
  */
 export function addUserNamespace(
   { metadata, spec }: Draft<Pod>,
@@ -147,6 +147,12 @@ export function addUserNamespace(
   const needsNone = !obstacle && !isAskedFor && OWN_KERNEL.test(facts.runtimeClass?.handler ?? '');
   if (cause && isRequired && !needsNone) {
     throw new DomainError('unsupported', `isolation.userNamespaces is "required". ${cause}`);
+  }
+  if (cause && allowsContainers({ metadata })) {
+    throw new DomainError(
+      'unsupported',
+      `${ANNOTATION.containers} needs a user namespace. ${cause}`,
+    );
   }
   if (cause) {
     metadata.annotations = { ...metadata.annotations, [ANNOTATION.noUserNamespace]: cause };

@@ -9,6 +9,8 @@ import {
 } from '../../cgroups.ts';
 
 const FREEZE_TIMEOUT_MS = 10_000;
+/** How long a sandbox that uses FUSE has to stop. */
+const FUSE_PATIENCE_MS = 500;
 /** How often `tidy` empties a frozen child, whose thawed processes may fork meanwhile. */
 const TIDY_ROUNDS = 20;
 
@@ -18,12 +20,20 @@ const TIDY_ROUNDS = 20;
  * those names, but only one that containerd started has its parent outside the container.
  */
 export async function isVisitor(pid: number, inside: readonly number[]): Promise<boolean> {
-  const command = await commandLineOf(pid);
-  if (!command.startsWith(`${LAUNCHER}\0probe\0`) && !/^[^\0]*runc\0init\0$/.test(command)) {
-    return false;
-  }
+  // First, since a process that waits for a FUSE server can hold up whoever reads its command line.
   const [parent = 0] = statusNumbers(await readProc(pid, 'status'), 'PPid');
-  return !inside.includes(parent);
+  if (inside.includes(parent)) return false;
+  const command = await commandLineOf(pid);
+  return command.startsWith(`${LAUNCHER}\0probe\0`) || /^[^\0]*runc\0init\0$/.test(command);
+}
+
+/** What a freeze must know of its sandbox. */
+export interface FreezeOptions {
+  /**
+   * A process that waits for a frozen FUSE server never counts as frozen. It is as good as that, since it
+   * would freeze on its way out of the kernel.
+   */
+  usesFuse(): boolean;
 }
 
 /**
@@ -44,7 +54,7 @@ export class FrozenContainer {
   ) {}
 
   /** Resolves once nothing runs. Calling it again catches what `kubectl exec` has started since. */
-  async freeze(): Promise<void> {
+  async freeze(options?: FreezeOptions): Promise<void> {
     // For a moment the whole container stands still, so that nothing can outrun us by forking.
     await this.cgroup.setFrozen(true);
     try {
@@ -59,12 +69,12 @@ export class FrozenContainer {
     } finally {
       await this.cgroup.setFrozen(false);
     }
-    await this.refreeze();
+    await this.refreeze(options);
   }
 
   /** Resolves once nothing runs that has been moved. */
-  async refreeze(): Promise<void> {
-    for (const { frozenChild } of await this.cgroup.tree()) await freezeFully(frozenChild);
+  async refreeze(options?: FreezeOptions): Promise<void> {
+    for (const { frozenChild } of await this.cgroup.tree()) await freezeFully(frozenChild, options);
   }
 
   /** Whether a process runs that should be frozen. */
@@ -126,11 +136,13 @@ export class FrozenContainer {
 }
 
 /** Freezes a cgroup, and waits until all of its processes have stopped. */
-async function freezeFully(cgroup: FreezerCgroup): Promise<void> {
-  const deadline = performance.now() + FREEZE_TIMEOUT_MS;
+async function freezeFully(cgroup: FreezerCgroup, options?: FreezeOptions): Promise<void> {
+  const startMs = performance.now();
   // v1 can stay in FREEZING until it is asked again.
   for (await cgroup.setFrozen(true); await cgroup.isFreezing(); await cgroup.setFrozen(true)) {
-    if (performance.now() > deadline) {
+    const waitedMs = performance.now() - startMs;
+    if (waitedMs > FUSE_PATIENCE_MS && options?.usesFuse()) return;
+    if (waitedMs > FREEZE_TIMEOUT_MS) {
       throw new Error(`a process has been stuck in the kernel for ${FREEZE_TIMEOUT_MS} ms`);
     }
     await sleep(1);
