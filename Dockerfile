@@ -117,6 +117,7 @@ FROM base AS desktop
 COPY services/desktop/install.sh /tmp/
 RUN sh /tmp/install.sh && rm /tmp/install.sh
 COPY services/desktop/files /
+COPY services/desktop/startxfce4 /usr/local/bin/
 
 FROM desktop AS desktop-full
 COPY services/desktop/install-apps.sh /tmp/

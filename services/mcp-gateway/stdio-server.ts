@@ -1,3 +1,4 @@
+import { PassThrough, type Readable } from 'node:stream';
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { RequestOptions } from '@modelcontextprotocol/sdk/shared/protocol.js';
@@ -31,6 +32,25 @@ export class RpcError extends Error {
   ) {
     super(message);
   }
+}
+
+/** Passes on only whole lines. The SDK copies all that it holds of a line for each piece that it gets. */
+function wholeLines(source: Readable, onTooLong: () => void): Readable {
+  const lines = new PassThrough();
+  let held: Buffer[] = [];
+  let heldBytes = 0;
+  source.on('data', (piece: Buffer) => {
+    heldBytes += piece.length;
+    if (heldBytes > MAX_MESSAGE_BYTES) return onTooLong();
+    const end = piece.lastIndexOf('\n') + 1;
+    if (end > 0) {
+      lines.write(Buffer.concat([...held, piece.subarray(0, end)]));
+      held = [];
+      heldBytes = piece.length - end;
+    }
+    held.push(piece.subarray(end));
+  });
+  return lines;
 }
 
 interface Connection {
@@ -89,10 +109,6 @@ export class StdioServer {
     const { child, ended } = startProgram(this.command, output);
     const stop = () => void child.kill('SIGKILL');
 
-    // The SDK's transport for clients hides how the process ended. This one takes any two streams.
-    const transport = new StdioServerTransport(child.stdout, child.stdin, {
-      maxBufferSize: MAX_MESSAGE_BYTES,
-    });
     const client = new Client(IMPLEMENTATION);
     client.fallbackNotificationHandler = async (notification) => this.onNotification(notification);
 
@@ -106,13 +122,19 @@ export class StdioServer {
       void client.close();
     };
     void ended.then(fail);
-    client.onerror = (error) => {
-      // The parser's message quotes a piece of the line, which may be a piece of a secret.
-      if (error instanceof SyntaxError) output.write('(a line on stdout was not JSON)');
-      else if (!error.message.includes('exceeded maximum size')) output.write(error.message);
-      else fail(`sent a message of over ${MAX_MESSAGE_BYTES / 2 ** 20} MiB`);
-    };
+    // The parser's message quotes a piece of the line, which may be a piece of a secret.
+    client.onerror = (error) =>
+      output.write(
+        error instanceof SyntaxError ? '(a line on stdout was not JSON)' : error.message,
+      );
 
+    const lines = wholeLines(child.stdout, () =>
+      fail(`sent a message of over ${MAX_MESSAGE_BYTES / 2 ** 20} MiB`),
+    );
+    // The SDK's transport for clients hides how the process ended. This one takes any two streams.
+    const transport = new StdioServerTransport(lines, child.stdin, {
+      maxBufferSize: MAX_MESSAGE_BYTES,
+    });
     try {
       await client.connect(transport);
     } catch (error) {
