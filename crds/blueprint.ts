@@ -48,9 +48,3 @@ export const blueprint = {
     .optional()
     .describe('A SandboxTemplate, in place of `template`. It also gives the fields left unset.'),
 };
-
-/** The CEL rule for a spec that has a blueprint. */
-export const ONE_TEMPLATE = [
-  '!(has(self.template) && has(self.templateRef))',
-  'template and templateRef exclude each other: remove one',
-] as const;

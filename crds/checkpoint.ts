@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import {
   countField,
-  IMMUTABLE,
+  immutable,
   objectNameField,
   observedGeneration,
   rules,
@@ -13,15 +13,15 @@ import { savedState } from './saved-state.ts';
 
 const TTL = '^(0|([0-9]{1,6}d|[0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$';
 
-const source = (description: string) =>
+const source = (field: string, description: string) =>
   objectNameField()
-    .meta({ description, ...rules(IMMUTABLE) })
+    .meta({ description, ...immutable(field) })
     .optional();
 
 const spec = z
   .object({
-    sandboxName: source('The Sandbox to save, in this namespace.'),
-    podName: source('The same, by its pod, which has its name.'),
+    sandboxName: source('sandboxName', 'The Sandbox to save, in this namespace.'),
+    podName: source('podName', 'The same, by its pod, which has its name.'),
     keepRunning: z
       .boolean()
       .default(true)
@@ -33,14 +33,14 @@ const spec = z
       .meta({
         description:
           'What to keep. Empty means `filesystem`. `memory` includes that, and fails the Checkpoint if it cannot be saved.',
-        ...rules(IMMUTABLE),
+        ...immutable('persistentContents'),
       }),
     memoryIfPossible: z
       .boolean()
       .meta({
         description:
           'Also keeps the memory. If that cannot be saved, it keeps the files and says why.',
-        ...rules(IMMUTABLE),
+        ...immutable('memoryIfPossible'),
       })
       .optional(),
     ttlAfterFinished: z

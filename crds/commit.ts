@@ -3,7 +3,7 @@ import {
   conditions,
   countField,
   durationField,
-  IMMUTABLE,
+  immutable,
   objectNameField,
   observedGeneration,
   rules,
@@ -14,7 +14,7 @@ import { AGE, type Kind, type ObjectOf } from './kind.ts';
 
 const MAX_SECRETS = 16;
 
-const fixed = (description: string) => ({ description, ...rules(IMMUTABLE) });
+const fixed = (field: string, description: string) => ({ description, ...immutable(field) });
 
 const registryAuth = z.object({
   secrets: z
@@ -34,15 +34,19 @@ const registryAuth = z.object({
 
 const spec = z
   .object({
-    podName: objectNameField().meta(fixed("A sandbox's pod, in this namespace.")),
-    containerName: objectNameField().meta(fixed('The container to commit.')),
-    image: z.string().min(1).max(512).meta(fixed('The name and tag to push to.')),
+    podName: objectNameField().meta(fixed('podName', "A sandbox's pod, in this namespace.")),
+    containerName: objectNameField().meta(fixed('containerName', 'The container to commit.')),
+    image: z.string().min(1).max(512).meta(fixed('image', 'The name and tag to push to.')),
     squashLayer: z
       .int32()
       .min(0)
       .default(0)
-      .meta(fixed('Has no effect: all changes always become one layer.')),
-    timeoutSeconds: z.int32().min(0).default(0).meta(fixed('When to give up. 0 is no limit.')),
+      .meta(fixed('squashLayer', 'Has no effect: all changes always become one layer.')),
+    timeoutSeconds: z
+      .int32()
+      .min(0)
+      .default(0)
+      .meta(fixed('timeoutSeconds', 'When to give up. 0 is no limit.')),
     ttl: durationField('0s')
       .optional()
       .describe('How long after it has finished it is deleted. Unset keeps it.'),

@@ -13,7 +13,7 @@ export const rules = (...checks: (readonly [rule: string, message: string])[]) =
 });
 
 /** The rule for a field that cannot be edited. */
-export const IMMUTABLE = ['self == oldSelf', 'cannot be changed'] as const;
+export const immutable = (field: string) => rules(['self == oldSelf', `${field} is immutable`]);
 
 /** The pattern of a Go duration, escaped for a string in CEL. */
 export const DURATION = String.raw`^-?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$`;
@@ -45,13 +45,13 @@ export const objectNameField = () =>
 /** A map from string to string, such as labels. */
 export const strings = () => z.record(z.string(), z.string());
 
-/** A positive number, or a percentage such as `20%`. */
+/** A number, or a percentage such as `20%`. As in OpenKruise it has no bounds, and below 0 counts as 0. */
 export const intOrPercent = () =>
   z.custom<number | string>().meta({
     'x-kubernetes-int-or-string': true,
     ...rules([
-      "type(self) == int ? self > 0 : self.matches('^([1-9][0-9]?|100)%$')",
-      'must be a positive integer, or a percentage from 1% to 100%',
+      "type(self) == int || self.matches('^[+-]?[0-9]{1,9}%$')",
+      'must be an integer, or a percentage such as 20%',
     ]),
   });
 

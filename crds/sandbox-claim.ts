@@ -4,9 +4,8 @@ import {
   conditions,
   countField,
   durationField,
-  IMMUTABLE,
+  immutable,
   observedGeneration,
-  rules,
   strings,
   time,
 } from './fields.ts';
@@ -51,7 +50,7 @@ const spec = z
       .min(1)
       .max(MAX_REPLICAS)
       .default(1)
-      .meta({ description: 'How many sandboxes to claim.', ...rules(IMMUTABLE) }),
+      .meta({ description: 'How many sandboxes to claim.', ...immutable('replicas') }),
     claimTimeout: durationField('1s')
       .default('1m')
       .describe('When to give up. What was claimed by then stays.'),
@@ -115,7 +114,7 @@ const status = z
     claimedReplicas: countField('How many sandboxes it has delivered.'),
     claimStartTime: time().optional().describe('When claiming began.'),
     completionTime: time().optional().describe('When it ended.'),
-    conditions: conditions().optional().describe('Completed and TimedOut.'),
+    conditions: conditions().optional().describe('Completed, TimedOut and InplaceUpdate.'),
   })
   .describe('What was claimed.');
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { blueprint, ONE_TEMPLATE } from './blueprint.ts';
+import { blueprint } from './blueprint.ts';
 import { conditions, countField, intOrPercent, observedGeneration, rules } from './fields.ts';
 import { AGE, type Kind, type ObjectOf } from './kind.ts';
 
@@ -19,7 +19,9 @@ const spec = z
       .object({
         maxUnavailable: intOrPercent()
           .optional()
-          .describe('How many members may be starting at once. No limit when unset.'),
+          .describe(
+            'How many members may be starting at once. No limit when unset, and with 0 none is made.',
+          ),
       })
       .optional()
       .describe('The pace at which the pool fills.'),
@@ -28,7 +30,7 @@ const spec = z
         maxUnavailable: intOrPercent()
           .optional()
           .describe(
-            'How many members may be missing while outdated ones are replaced. 20% when unset.',
+            'How many members may be missing while outdated ones are replaced. 20% when unset, and with 0 they stay.',
           ),
       })
       .optional()
@@ -36,7 +38,10 @@ const spec = z
   })
   .meta({
     description: 'What the pool should be.',
-    ...rules(ONE_TEMPLATE),
+    ...rules([
+      '!(has(self.template) && has(self.templateRef))',
+      'template and templateRef exclude each other: remove one',
+    ]),
   });
 
 const status = z

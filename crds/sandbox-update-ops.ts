@@ -12,10 +12,13 @@ import {
 import { AGE, type Kind, type ObjectOf } from './kind.ts';
 import { lifecycle, upgradeType } from './upgrade.ts';
 
+/** The reason of the condition Progressing, once failures fill `maxUnavailable`. */
+export const UPDATE_HALTED = 'TooManyFailures';
+
 const fixed = (field: string) =>
   [
     `has(self.${field}) ? has(oldSelf.${field}) && self.${field} == oldSelf.${field} : !has(oldSelf.${field})`,
-    `${field} cannot be changed: delete this operation and create another`,
+    `${field} is immutable: delete this operation and create another`,
   ] as const;
 
 const spec = z
@@ -30,7 +33,9 @@ const spec = z
         type: upgradeType.optional(),
         maxUnavailable: intOrPercent()
           .optional()
-          .describe('How many are updated at once, and how many failures end it. 1 when unset.'),
+          .describe(
+            'How many are updated at once, and how many failures halt it. 1 when unset or 0.',
+          ),
       })
       .optional()
       .describe('How, and at what pace. `CheckpointRestore` when unset.'),

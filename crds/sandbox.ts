@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { blueprint, ONE_TEMPLATE } from './blueprint.ts';
-import { conditions, countField, observedGeneration, rules, strings, time } from './fields.ts';
+import { blueprint } from './blueprint.ts';
+import { conditions, countField, observedGeneration, strings, time } from './fields.ts';
 import { AGE, type Kind, type ObjectOf } from './kind.ts';
 import { LABEL } from './labels.ts';
 import { forcedPauseReason, pauseStatus } from './pause.ts';
@@ -29,7 +29,7 @@ const spec = z
       ),
     lifecycle,
   })
-  .meta({ description: 'What the sandbox should be.', ...rules(ONE_TEMPLATE) });
+  .describe('What the sandbox should be.');
 
 /** Why a sandbox has ended. */
 export const endReason = z.enum([

@@ -4333,14 +4333,14 @@ export enum SandboxSpecUpgradePolicyType {
  */
 export interface SandboxSpecLifecyclePreUpgrade {
   /**
-   * The command. It runs through the runtime, as root, and may run more than once.
+   * The command, if any. It runs through the runtime, as root, and may run more than once.
    *
    * @schema SandboxSpecLifecyclePreUpgrade#exec
    */
-  readonly exec: SandboxSpecLifecyclePreUpgradeExec;
+  readonly exec?: SandboxSpecLifecyclePreUpgradeExec;
 
   /**
-   * After this long it is killed, and has failed. 0 means 60.
+   * After this long it is killed, and has failed. 0 or less means 60.
    *
    * @schema SandboxSpecLifecyclePreUpgrade#timeoutSeconds
    */
@@ -4369,14 +4369,14 @@ export function toJson_SandboxSpecLifecyclePreUpgrade(obj: SandboxSpecLifecycleP
  */
 export interface SandboxSpecLifecyclePostUpgrade {
   /**
-   * The command. It runs through the runtime, as root, and may run more than once.
+   * The command, if any. It runs through the runtime, as root, and may run more than once.
    *
    * @schema SandboxSpecLifecyclePostUpgrade#exec
    */
-  readonly exec: SandboxSpecLifecyclePostUpgradeExec;
+  readonly exec?: SandboxSpecLifecyclePostUpgradeExec;
 
   /**
-   * After this long it is killed, and has failed. 0 means 60.
+   * After this long it is killed, and has failed. 0 or less means 60.
    *
    * @schema SandboxSpecLifecyclePostUpgrade#timeoutSeconds
    */
@@ -4555,7 +4555,7 @@ export function toJson_SandboxSpecAutoPausePolicyResumeOnIngressTraffic(obj: San
 /* eslint-enable max-len, @stylistic/max-len, quote-props, @stylistic/quote-props */
 
 /**
- * The command. It runs through the runtime, as root, and may run more than once.
+ * The command, if any. It runs through the runtime, as root, and may run more than once.
  *
  * @schema SandboxSpecLifecyclePreUpgradeExec
  */
@@ -4565,7 +4565,7 @@ export interface SandboxSpecLifecyclePreUpgradeExec {
    *
    * @schema SandboxSpecLifecyclePreUpgradeExec#command
    */
-  readonly command: string[];
+  readonly command?: string[];
 }
 
 /**
@@ -4583,7 +4583,7 @@ export function toJson_SandboxSpecLifecyclePreUpgradeExec(obj: SandboxSpecLifecy
 /* eslint-enable max-len, @stylistic/max-len, quote-props, @stylistic/quote-props */
 
 /**
- * The command. It runs through the runtime, as root, and may run more than once.
+ * The command, if any. It runs through the runtime, as root, and may run more than once.
  *
  * @schema SandboxSpecLifecyclePostUpgradeExec
  */
@@ -4593,7 +4593,7 @@ export interface SandboxSpecLifecyclePostUpgradeExec {
    *
    * @schema SandboxSpecLifecyclePostUpgradeExec#command
    */
-  readonly command: string[];
+  readonly command?: string[];
 }
 
 /**
@@ -6027,7 +6027,7 @@ export function toJson_SandboxSetSpecTemplateRef(obj: SandboxSetSpecTemplateRef 
  */
 export interface SandboxSetSpecScaleStrategy {
   /**
-   * How many members may be starting at once. No limit when unset.
+   * How many members may be starting at once. No limit when unset, and with 0 none is made.
    *
    * @schema SandboxSetSpecScaleStrategy#maxUnavailable
    */
@@ -6055,7 +6055,7 @@ export function toJson_SandboxSetSpecScaleStrategy(obj: SandboxSetSpecScaleStrat
  */
 export interface SandboxSetSpecUpdateStrategy {
   /**
-   * How many members may be missing while outdated ones are replaced. 20% when unset.
+   * How many members may be missing while outdated ones are replaced. 20% when unset, and with 0 they stay.
    *
    * @schema SandboxSetSpecUpdateStrategy#maxUnavailable
    */
@@ -7294,7 +7294,7 @@ export interface SandboxUpdateOpsSpecUpdateStrategy {
   readonly type?: SandboxUpdateOpsSpecUpdateStrategyType;
 
   /**
-   * How many are updated at once, and how many failures end it. 1 when unset.
+   * How many are updated at once, and how many failures halt it. 1 when unset or 0.
    *
    * @schema SandboxUpdateOpsSpecUpdateStrategy#maxUnavailable
    */
@@ -7441,14 +7441,14 @@ export enum SandboxUpdateOpsSpecUpdateStrategyType {
  */
 export interface SandboxUpdateOpsSpecLifecyclePreUpgrade {
   /**
-   * The command. It runs through the runtime, as root, and may run more than once.
+   * The command, if any. It runs through the runtime, as root, and may run more than once.
    *
    * @schema SandboxUpdateOpsSpecLifecyclePreUpgrade#exec
    */
-  readonly exec: SandboxUpdateOpsSpecLifecyclePreUpgradeExec;
+  readonly exec?: SandboxUpdateOpsSpecLifecyclePreUpgradeExec;
 
   /**
-   * After this long it is killed, and has failed. 0 means 60.
+   * After this long it is killed, and has failed. 0 or less means 60.
    *
    * @schema SandboxUpdateOpsSpecLifecyclePreUpgrade#timeoutSeconds
    */
@@ -7477,14 +7477,14 @@ export function toJson_SandboxUpdateOpsSpecLifecyclePreUpgrade(obj: SandboxUpdat
  */
 export interface SandboxUpdateOpsSpecLifecyclePostUpgrade {
   /**
-   * The command. It runs through the runtime, as root, and may run more than once.
+   * The command, if any. It runs through the runtime, as root, and may run more than once.
    *
    * @schema SandboxUpdateOpsSpecLifecyclePostUpgrade#exec
    */
-  readonly exec: SandboxUpdateOpsSpecLifecyclePostUpgradeExec;
+  readonly exec?: SandboxUpdateOpsSpecLifecyclePostUpgradeExec;
 
   /**
-   * After this long it is killed, and has failed. 0 means 60.
+   * After this long it is killed, and has failed. 0 or less means 60.
    *
    * @schema SandboxUpdateOpsSpecLifecyclePostUpgrade#timeoutSeconds
    */
@@ -7533,7 +7533,7 @@ export enum SandboxUpdateOpsSpecSelectorMatchExpressionsOperator {
 }
 
 /**
- * The command. It runs through the runtime, as root, and may run more than once.
+ * The command, if any. It runs through the runtime, as root, and may run more than once.
  *
  * @schema SandboxUpdateOpsSpecLifecyclePreUpgradeExec
  */
@@ -7543,7 +7543,7 @@ export interface SandboxUpdateOpsSpecLifecyclePreUpgradeExec {
    *
    * @schema SandboxUpdateOpsSpecLifecyclePreUpgradeExec#command
    */
-  readonly command: string[];
+  readonly command?: string[];
 }
 
 /**
@@ -7561,7 +7561,7 @@ export function toJson_SandboxUpdateOpsSpecLifecyclePreUpgradeExec(obj: SandboxU
 /* eslint-enable max-len, @stylistic/max-len, quote-props, @stylistic/quote-props */
 
 /**
- * The command. It runs through the runtime, as root, and may run more than once.
+ * The command, if any. It runs through the runtime, as root, and may run more than once.
  *
  * @schema SandboxUpdateOpsSpecLifecyclePostUpgradeExec
  */
@@ -7571,7 +7571,7 @@ export interface SandboxUpdateOpsSpecLifecyclePostUpgradeExec {
    *
    * @schema SandboxUpdateOpsSpecLifecyclePostUpgradeExec#command
    */
-  readonly command: string[];
+  readonly command?: string[];
 }
 
 /**

@@ -3,6 +3,7 @@ import type { V1Container, V1PodSpec } from '@kubernetes/client-node';
 import type { LabelSelector } from '../../crds/fields.ts';
 import { LABEL } from '../../crds/labels.ts';
 import type { SandboxSet } from '../../crds/sandbox-set.ts';
+import { UPDATE_HALTED } from '../../crds/sandbox-update-ops.ts';
 import type { Sandbox } from '../../crds/sandbox.ts';
 import { SANDBOX_SETS, SANDBOX_TEMPLATES, SANDBOXES, UPDATE_OPS } from '../domain/kinds.ts';
 import {
@@ -177,9 +178,9 @@ export const waitForPool = (target: CliTarget, name: string, timeoutMs: number) 
 
 /** A sandbox's containers, from its own template or the one that it refers to. */
 async function containersOf(target: CliTarget, { spec }: Sandbox) {
-  const source =
-    spec.templateRef && (await readObject(target, SANDBOX_TEMPLATES, spec.templateRef.name));
-  return (spec.template ?? source?.spec.template)?.spec?.containers ?? [];
+  if (spec.template || !spec.templateRef) return spec.template?.spec?.containers ?? [];
+  const source = await readObject(target, SANDBOX_TEMPLATES, spec.templateRef.name);
+  return source.spec.template.spec?.containers ?? [];
 }
 
 /** Makes a SandboxUpdateOps, and returns its name. It keeps the sandboxes' files, unless `recreate`. */
@@ -235,6 +236,7 @@ export async function readUpdateStatus(target: CliTarget, name: string) {
     name,
     phase: status?.phase ?? 'Pending',
     paused: spec.paused ?? false,
+    halted: conditionOf({ status }, 'Progressing')?.reason === UPDATE_HALTED,
     total: status?.replicas ?? 0,
     updated: status?.updatedReplicas ?? 0,
     updating: status?.updatingReplicas ?? 0,
@@ -259,11 +261,11 @@ export const UPDATE_COLUMNS: Columns<UpdateRow> = {
 export const summarizeUpdate = ({ name, phase, message }: UpdateRow): string =>
   `${name}: ${phase}${message ? `, ${message}` : ''}`;
 
-/** Waits until an update has completed or failed. */
+/** Waits until an update has completed or failed, or its failures have halted it. */
 export const waitForUpdate = (target: CliTarget, name: string, timeoutMs: number) =>
   pollUntil({
     look: () => readUpdateStatus(target, name),
-    isOver: ({ phase }) => phase === 'Completed' || phase === 'Failed',
+    isOver: ({ phase, halted }) => phase === 'Completed' || phase === 'Failed' || halted,
     progress: (row) => [summarizeUpdate(row), ...blockerLines(row.causes)],
     timeoutMs,
   });

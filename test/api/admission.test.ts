@@ -133,7 +133,6 @@ describe('admission', () => {
       'volumeClaimTemplates[1].metadata.name: required',
     ],
     ['two claims of a name', claims(claim('data'), claim('data')), '"data" is used twice'],
-    ['an unused claim', claims(claim('data'), claim('more')), '[1]: no container mounts "more"'],
     ['a claim with no size', claims(claim('data', {})), /volumeClaimTemplates\[0\]: .*storage/],
     [
       'an unknown runtime',
@@ -154,6 +153,15 @@ describe('admission', () => {
       }
     });
   }
+
+  it('refuses a volume claim that nothing mounts in a pool or a template, and not in a Sandbox', async () => {
+    const spec = claims(claim('data'), claim('more'));
+    for (const resource of [SANDBOX_SETS, SANDBOX_TEMPLATES]) {
+      const { message } = await rejection(tryOut(resource, spec));
+      expect(message).to.include('[1]: no container mounts "more"');
+    }
+    await tryOut(SANDBOXES, spec);
+  });
 
   it('demands a template of a pool, and not of a Sandbox', async () => {
     expect((await rejection(kubectl().on([aPool('none', {})], 'create'))).message).to.include(

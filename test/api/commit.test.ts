@@ -43,7 +43,7 @@ describe('a Commit', () => {
     });
 
     const change = edit(COMMITS, commit, { spec: { image: 'other' } });
-    expect((await rejection(change)).message).to.include('cannot be changed');
+    expect((await rejection(change)).message).to.include('image is immutable');
     await edit(COMMITS, commit, { spec: { ttl: '0s' } });
     await isGone(COMMITS, commit);
   });

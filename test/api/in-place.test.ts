@@ -1,8 +1,9 @@
 import { expect } from 'chai';
+import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import { newBaseOf, restoredFrom } from '../../services/controller/saved-state/restored-pod.ts';
 import { SANDBOXES } from '../../services/domain/kinds.ts';
 import { conditionOf } from '../../services/platform/kube/conditions.ts';
-import { edit } from '../support/cluster.ts';
+import { edit, kube } from '../support/cluster.ts';
 import {
   hasEvent,
   podFor,
@@ -11,6 +12,7 @@ import {
   templateOf,
   temporarySandboxes,
 } from '../support/sandboxes.ts';
+import { simulatedRuntimes } from './runtimes.ts';
 import { agent } from './simulated-agent.ts';
 
 describe('an edit of a running Sandbox', () => {
@@ -119,6 +121,16 @@ describe('an upgrade of a Sandbox', () => {
     expect((await hasEvent(before, 'FilesLost')).message).to.include('Recreate');
   });
 
+  it('passes over a hook that has no command', async () => {
+    const sandbox = await ready(await create());
+    const lifecycle = { preUpgrade: {}, postUpgrade: { exec: {}, timeoutSeconds: -1 } };
+    await reaches(
+      await upgradeTo(sandbox, { image: 'other' }, lifecycle),
+      'Upgrading',
+      'Succeeded',
+    );
+  });
+
   it('keeps the old pod when the new one would be refused, and can be called off', async () => {
     const before = await ready(await create());
     await upgradeTo(before, { terminationMessagePolicy: 'Some' });
@@ -145,5 +157,43 @@ describe('an upgrade of a Sandbox', () => {
     const { status } = await reaches(before, 'Upgrading', 'PreUpgradeFailed');
     expect(status.message).to.include('has no runtime');
     expect(status.podInfo).to.eql(before.status.podInfo);
+  });
+});
+
+describe('a hand-made Sandbox with the label sandbox-claimed', () => {
+  const ran = [];
+  const place = simulatedRuntimes({
+    probe(_, argv) {
+      ran.push(argv);
+      return argv[0] === 'true'
+        ? { outcome: 'Succeeded', message: '' }
+        : { outcome: 'Error', message: 'no' };
+    },
+  });
+  const create = async (name, claimed) => {
+    const metadata = { namespace: place.namespace, name, labels: { [LABEL.claimed]: claimed } };
+    const spec = { template: templateOf(), runtimes: [{ name: 'agent-runtime' }] };
+    return ready(await kube.create(SANDBOXES, { metadata, spec }));
+  };
+
+  it('has a token for its hooks and its author, where that is true', async () => {
+    const { metadata } = await create('claimed', 'true');
+    const { accessToken } = place.runtimes.get('claimed').claims.current;
+    expect(accessToken).to.be.a('string').and.equal(metadata.annotations[ANNOTATION.accessToken]);
+  });
+
+  it('has its hooks run with no token, where that is false', async () => {
+    const lifecycle = {
+      preUpgrade: { exec: { command: ['true'] } },
+      postUpgrade: { exec: { command: ['false'] } },
+    };
+    const spec = {
+      template: templateOf({ image: 'other' }),
+      upgradePolicy: { type: 'Recreate' },
+      lifecycle,
+    };
+    const sandbox = await edit(SANDBOXES, await create('unclaimed', 'false'), { spec });
+    const { status } = await reaches(sandbox, 'Upgrading', 'PostUpgradeFailed');
+    expect([ran, status.message]).to.eql([[['true'], ['false']], 'The hook failed: no']);
   });
 });

@@ -32,6 +32,7 @@ describe('the pod guard', () => {
   it("refuses to delete a live sandbox's pod, and says what to do", async () => {
     const { status, message } = await rejection(remove(pod));
     expect(status).to.equal(403);
+    expect(message).to.match(/cannot delete.*corresponding sandbox exists/);
     expect(message).to.include(`kubectl delete sbx mine -n ${namespace}`);
     const all = kubectl().run(['delete', '--raw', `/api/v1/namespaces/${namespace}/pods`]);
     expect((await rejection(all)).message).to.include('Delete the Sandbox');

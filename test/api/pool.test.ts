@@ -5,6 +5,7 @@ import { idOf } from '../../services/domain/sandbox/id.ts';
 import { conditionOf } from '../../services/platform/kube/conditions.ts';
 import { createdAtMs } from '../../services/platform/kube/resources.ts';
 import { createNamespace, edit, kube } from '../support/cluster.ts';
+import { when } from '../support/sandboxes.ts';
 import { until } from '../support/until.ts';
 import { controllersKube } from './hooks.ts';
 import { simulatedPools } from './managers.ts';
@@ -81,6 +82,47 @@ describe('a SandboxSet', () => {
     await pool.edit({ replicas: 1, template: null, templateRef: { name: names[5] } });
     const [member] = await (await pool.full()).members();
     expect(member.spec.template.spec.containers[0].image).to.equal('v5');
+  });
+
+  it('names no template in its status until that is stored', async () => {
+    controllersKube.create = (resource, ...rest) =>
+      resource === SANDBOX_TEMPLATES
+        ? Promise.reject(new Error('Not now'))
+        : kube.create(resource, ...rest);
+    const pool = await newPool(0, 'fine', { namespace });
+    const early = await until(async () => (await pool.read()).status).finally(
+      () => delete controllersKube.create,
+    );
+    expect(early).not.to.have.property('currentRevision');
+
+    const name = await until(async () => (await pool.read()).status.currentRevision);
+    const { metadata } = await kube.get(SANDBOX_TEMPLATES, `${namespace}/${name}`);
+    expect(metadata.ownerReferences[0]).to.include({ name: pool.name, blockOwnerDeletion: false });
+  });
+
+  it('makes no member and replaces none while its scaleStrategy allows none, and says so', async () => {
+    const pool = await (await newPool(1, 'fine', { namespace })).full();
+    await pool.edit({
+      replicas: 2,
+      scaleStrategy: { maxUnavailable: 0 },
+      updateStrategy: { maxUnavailable: '200%' },
+      ...withImage('other'),
+    });
+    const held = await when(pool, () => true, SANDBOX_SETS);
+    expect(held.status).to.include({ replicas: 1, availableReplicas: 1, updatedReplicas: 0 });
+    expect(conditionOf(held, 'ScalingLimited')).to.include({ status: 'True' });
+    await pool.edit({ scaleStrategy: { maxUnavailable: '150%' } });
+    await pool.full();
+  });
+
+  it('never removes a member that was labelled as claimed by hand', async () => {
+    const pool = await (await newPool(1)).full();
+    const [member] = await pool.members();
+    await edit(SANDBOXES, member, { metadata: { labels: { [LABEL.claimed]: 'true' } } });
+    await when(pool, ({ replicas }) => replicas === 0, SANDBOX_SETS);
+    await pool.edit({ replicas: 0, ...withImage('other') });
+    await when(pool, () => true, SANDBOX_SETS);
+    expect((await pool.sandboxes()).map(idOf)).to.eql([idOf(member)]);
   });
 
   it('follows the SandboxTemplate that it names, and says when that is missing', async () => {

@@ -71,6 +71,45 @@ describe('recycling', () => {
     }
   });
 
+  it('takes back a member in its place, whether or not it was labelled as claimed by hand', async () => {
+    const pool = await (await newPool(1)).full();
+    const [member] = await pool.members();
+    const annotations = { [ANNOTATION.cleanupEnabled]: 'true', [ANNOTATION.cleanup]: 'true' };
+    const byHand = { [LABEL.claimed]: 'true', [LABEL.claimName]: 'mine', user: 'me' };
+    for (const [round, labels] of [byHand, {}].entries()) {
+      await edit(SANDBOXES, member, { metadata: { labels, annotations } });
+      const { metadata, status } = await when(member, (now) => now.recycledCount === round + 1);
+      expect(status.phase).to.equal('Running');
+      expect(metadata.labels)
+        .to.have.keys(member.metadata.labels)
+        .and.include({ [LABEL.claimed]: 'false' });
+      expect(metadata.annotations).not.to.have.any.keys(annotations);
+      expect(metadata.ownerReferences).to.eql(member.metadata.ownerReferences);
+    }
+    expect(await pool.sandboxes()).to.have.length(1);
+  });
+
+  it('says so when it is asked for but not enabled', async () => {
+    const [member] = await (await (await newPool(1)).full()).members();
+    const rejected = await reaches(await giveBack(member), 'Recycling', 'RecyclingRejected');
+    expect(conditionOf(rejected, 'Recycling').message).to.include(ANNOTATION.cleanupEnabled);
+  });
+
+  it('fails for a member that has lost its pool label, which is replaced and kept until its shutdownTime', async () => {
+    const pool = await recyclingPool({ annotations: { [ANNOTATION.cleanupRetain]: '5m' } });
+    const [member] = await pool.members();
+    const metadata = {
+      labels: { [LABEL.pool]: null },
+      annotations: { [ANNOTATION.cleanup]: 'true' },
+    };
+    await edit(SANDBOXES, member, { metadata });
+    await pool.full();
+    const kept = await when(member, (_, { spec }) => spec.shutdownTime);
+    const { reason, lastTransitionTime } = conditionOf(kept, 'Recycling');
+    expect(reason).to.equal('RecyclingFailed');
+    expect(Date.parse(kept.spec.shutdownTime) - Date.parse(lastTransitionTime)).to.equal(300_000);
+  });
+
   it('leaves a pool that is already full at its size', async () => {
     const pool = await recyclingPool();
     const used = await claim(pool);

@@ -37,6 +37,7 @@ describe('a SandboxClaim', () => {
     const claim = await completed(await claimFrom(pool, { replicas: 5, shutdownTime, ...entries }));
     expect(claim.status.claimedReplicas).to.equal(5);
     expect(reasonOf(claim)).to.equal('AllReplicasClaimed');
+    expect(claim.status.message).to.equal('Successfully claimed 5/5 sandboxes');
 
     const results = await resultsOf(claim);
     expect(results.map(idOf)).to.have.length(5).and.include.members(stock);
@@ -115,11 +116,30 @@ describe('a SandboxClaim', () => {
       reserveFailedSandbox: true,
     };
     const claim = await completed(await claimFrom(pool, spec));
-    expect(claim.status.message).to.match(/^Claimed 0 of 1.*no such image/);
+    expect(claim.status.message).to.match(/claimed 0\/1.*no such image/);
     const kept = (await pool.sandboxes()).filter(
       ({ metadata }) => metadata.labels[LABEL.reservedFailed],
     );
     expect(kept.map(({ spec }) => spec.shutdownTime)).to.eql([undefined]);
+    expect((await resultsOf(claim)).map(idOf)).to.eql(kept.map(idOf));
+  });
+
+  it('gets a new pod for another QoS class, or else the member and word that it kept its size', async () => {
+    const pool = await (await newPool(1)).full();
+    const [member] = await pool.members();
+    const size = { cpu: 1, memory: '1Gi' };
+    const inplaceUpdate = { resources: { requests: size, limits: size } };
+    const [made] = await resultsOf(await completed(await claimFrom(pool, { inplaceUpdate })));
+    expect((await podFor(made)).spec.containers[0].resources.requests).to.include({ cpu: '1' });
+
+    const claim = await completed(await claimFrom(pool, { inplaceUpdate, createOnNoStock: false }));
+    const [taken] = await resultsOf(claim);
+    expect(idOf(taken)).to.equal(idOf(member));
+    for (const object of [taken, claim]) {
+      const { reason, message } = conditionOf(object, 'InplaceUpdate');
+      expect([reason, message.includes('QoS class')]).to.eql(['Failed', true]);
+    }
+    expect(claim.status.message).to.include('1 could not be resized');
   });
 
   it('says in its status what is wrong with it, and takes nothing', async () => {
@@ -139,7 +159,10 @@ describe('a SandboxClaim', () => {
       [{ envVars: { A: 'b' } }, 'InvalidClaimSpec', 'need a runtime'],
       [{ inplaceUpdate: { resources: { limits: { gpu: 1 } } } }, 'InvalidClaimSpec', 'not gpu'],
       [
-        { inplaceUpdate: { resources: { requests: size, limits: size } }, createOnNoStock: false },
+        {
+          inplaceUpdate: { image: 'other', resources: { requests: size, limits: size } },
+          createOnNoStock: false,
+        },
         'InvalidClaimSpec',
         'QoS',
       ],
@@ -167,7 +190,7 @@ describe('a SandboxClaim', () => {
     }
     const claim = await claimFrom(pool, { ttlAfterCompleted: '-1.5h', dynamicVolumesMount: [] });
     const resized = await rejection(edit(SANDBOX_CLAIMS, claim, { spec: { replicas: 2 } }));
-    expect(resized.message).to.include('cannot be changed');
+    expect(resized.message).to.include('replicas is immutable');
     await completed(claim);
   });
 });
@@ -275,7 +298,7 @@ describe('a SandboxClaim that names Secrets', () => {
     await Promise.all(
       cases.map(async ([spec, cause]) => {
         const { status } = await completed(await claimFrom(pool, spec));
-        expect(status.message).to.include('Claimed 0').and.include(cause);
+        expect(status.message).to.include('claimed 0/1').and.include(cause);
       }),
     );
   });

@@ -17,7 +17,7 @@ import {
   temporarySandboxes,
   when,
 } from '../support/sandboxes.ts';
-import { rejection, until } from '../support/until.ts';
+import { until } from '../support/until.ts';
 import { controllersKube } from './hooks.ts';
 
 describe('a Sandbox', () => {
@@ -123,8 +123,11 @@ describe('a Sandbox', () => {
     const sandbox = await create({ template: undefined, shutdownTime: '2001-01-01T00:00:00Z' });
     const { status } = await when(sandbox, ({ message }) => message);
     expect(status.message).to.include('neither a template nor a templateRef');
-    const both = await rejection(create({ templateRef: { name: 'a' } }));
-    expect(both.message).to.include('exclude each other');
+  });
+
+  it('goes by its own template where it names a SandboxTemplate too', async () => {
+    const sandbox = await ready(await create({ templateRef: { name: 'absent' } }));
+    expect((await podFor(sandbox)).spec.containers[0].image).to.equal('fine');
   });
 
   describe('with volume claim templates', () => {

@@ -162,18 +162,22 @@ describe('a SandboxUpdateOps', () => {
     expect([...seen]).to.eql(['a', 'b', 'c', 'd']);
   });
 
-  it('stops at a bad image, and a later one repairs that', async () => {
+  it('halts at a bad image, and a later one repairs that', async () => {
     await start({ a: 'one', b: 'one' });
     const bad = await create('bad', {
       patch: toImage('missing'),
       updateStrategy: { type: 'Recreate' },
     });
-    expect(await outcomeOf(bad)).to.match(
-      /^Failed: 0 updated, 1 failed, 1 not tried. a: .*no such image/,
-    );
+    const halted = await when(bad, (status) => status.failedReplicas, UPDATE_OPS);
+    expect(halted.status.phase).to.equal('Updating');
+    expect(conditionOf(halted, 'Progressing')).to.include({
+      status: 'False',
+      reason: 'TooManyFailures',
+    });
     expect(await labelled(LABEL.upgradeFailed)).to.eql(['true', undefined]);
 
     expect(await outcomeOf(await create('good', {}))).to.equal('Completed: 2 updated');
+    expect(await outcomeOf(bad)).to.match(/^Failed: 0 updated, 1 failed.* a: .*no such image/);
     expect(await labelled(LABEL.upgradeFailed)).to.eql([undefined, undefined]);
     expect(await images()).to.eql(['two', 'two']);
   });
@@ -201,7 +205,7 @@ describe('a SandboxUpdateOps', () => {
     ];
     for (const spec of edits) {
       const { message } = await rejection(edit(UPDATE_OPS, ops, { spec }));
-      expect(message).to.include(`${Object.keys(spec)[0]} cannot be changed`);
+      expect(message).to.include(`${Object.keys(spec)[0]} is immutable`);
     }
     await edit(UPDATE_OPS, ops, { spec: { paused: false, updateStrategy: { maxUnavailable: 2 } } });
   });

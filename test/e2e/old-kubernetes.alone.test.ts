@@ -34,9 +34,9 @@ describe('Kubernetes 1.29', function () {
   });
 
   it("enforces the CRDs' rules", async () => {
-    const patch = JSON.stringify({ spec: { updateStrategy: { maxUnavailable: '0%' } } });
+    const patch = JSON.stringify({ spec: { updateStrategy: { maxUnavailable: 'some' } } });
     const edit = kubectl(['patch', 'sandboxset', 'base', '--type=merge', '-p', patch], { name });
-    expect((await rejection(edit)).message).to.contain('a percentage from 1% to 100%');
+    expect((await rejection(edit)).message).to.contain('a percentage such as 20%');
   });
 
   it('is not changed to another version while it runs', async () => {

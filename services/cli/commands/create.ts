@@ -124,7 +124,7 @@ async function createUpdate(words: string[], options: Options): Promise<void> {
   printNote(done);
   const status = await waitForUpdate(target, name, timeout);
   printResult(options, status, [summarizeUpdate(status)]);
-  if (status.phase !== 'Failed') return;
+  if (status.phase !== 'Failed' && !status.halted) return;
   printError(['The update failed.', ...blockerLines(status.causes).map(terminalSafe)].join('\n'));
 }
 

@@ -3,7 +3,7 @@ import { GROUP } from '../../../crds/kind.ts';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Probe, Schedule } from '../../../crds/sleep.ts';
-import { claimedAtMs, claimOf } from '../../domain/sandbox/claim-record.ts';
+import { claimedAtMs, claimOf, isHeldByHand } from '../../domain/sandbox/claim-record.ts';
 import { isReady, lifecycleOf, stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { parseDurationMs } from '../../platform/duration.ts';
 import { conditionOf, withConditions, type Condition } from '../../platform/kube/conditions.ts';
@@ -143,9 +143,8 @@ function outputOf(sandbox: Sandbox, probe: string) {
  */
 function hasOwner(sandbox: Sandbox): boolean {
   const { labels, annotations } = sandbox.metadata;
-  const claimed = labels?.[LABEL.claimed];
   const isOnItsWay = claimOf(sandbox)?.via === 'kubernetes' && !annotations?.[ANNOTATION.delivery];
-  return !claimed || (claimed === 'true' && !isOnItsWay);
+  return isHeldByHand(sandbox) || (labels?.[LABEL.claimed] === 'true' && !isOnItsWay);
 }
 
 /**

@@ -156,7 +156,7 @@ function read<T>(schema: z.ZodType<T>, { status, text }: SandboxReply): T {
 export async function runProbe(
   keyring: Keyring,
   sandbox: Sandbox,
-  probe: Probe,
+  probe: Pick<Probe, 'exec' | 'timeoutSeconds'>,
 ): Promise<ProbeReply> {
   const timeoutMs = Math.min((probe.timeoutSeconds || TIMEOUT_SECONDS) * 1000, LONGEST_RUN_MS);
   try {

@@ -1,6 +1,7 @@
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { SandboxClaim, SandboxClaimStatus } from '../../../crds/sandbox-claim.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
+import { conditionProgressOf } from '../../domain/sandbox/lifecycle.ts';
 import { parseDurationMs } from '../../platform/duration.ts';
 import type { ErrorCode } from '../../platform/errors.ts';
 import { withConditions } from '../../platform/kube/conditions.ts';
@@ -34,6 +35,8 @@ interface ClaimOutcome {
   readonly reason:
     'AllReplicasClaimed' | 'TimeoutReached' | 'SandboxSetNotFound' | 'InvalidClaimSpec';
   readonly cause?: string;
+  /** Set if a sandbox was delivered at its old size. */
+  readonly resizeFailure?: string;
 }
 
 interface ClaimPlan {
@@ -68,6 +71,18 @@ export const countDelivered = ({ status }: SandboxClaim, held: readonly Sandbox[
 /** When a SandboxClaim that has started times out. */
 export const claimDeadlineMs = ({ spec, status }: SandboxClaim): number =>
   Date.parse(status!.claimStartTime!) + parseDurationMs(spec.claimTimeout);
+
+/** Says which of a claim's sandboxes were delivered though Kubernetes did not resize them, if any were. */
+function resizeFailureIn(held: readonly Sandbox[]): string | undefined {
+  const unresized = held.filter(
+    (each) =>
+      deliveryOf(each) > 0 && conditionProgressOf(each, 'InplaceUpdate').outcome === 'failed',
+  );
+  const [first] = unresized;
+  if (!first) return undefined;
+  const { message } = conditionProgressOf(first, 'InplaceUpdate');
+  return `${unresized.length} could not be resized. ${first.metadata.name}: ${message}`;
+}
 
 function outcomeOf(
   missing: number,
@@ -106,7 +121,8 @@ export function planClaim(
     delivered,
     discard: held.filter(isStray),
     request: outcome || pauseMs > 0 ? 0 : Math.max(Math.min(missing, BATCH) - underway, 0),
-    outcome: underway === 0 ? outcome : undefined,
+    outcome:
+      outcome && underway === 0 ? { ...outcome, resizeFailure: resizeFailureIn(held) } : undefined,
     againInMs: Math.min(...[leftMs, pauseMs].filter((ms) => ms > 0)),
   };
 }
@@ -118,7 +134,7 @@ export function claimExpiresAtMs({ spec, status }: SandboxClaim): number {
 }
 
 const progress = ({ spec }: SandboxClaim, delivered: number, cause?: string): string =>
-  `Claimed ${delivered} of ${spec.replicas}${cause ? `. ${cause}` : ''}`;
+  `${delivered >= spec.replicas ? 'Successfully' : 'Has'} claimed ${delivered}/${spec.replicas} sandboxes${cause ? `. ${cause}` : ''}`;
 
 /** The status of a SandboxClaim that is still under way. */
 export function claimingStatus(
@@ -141,18 +157,26 @@ export function claimingStatus(
 export function completedStatus(
   claim: SandboxClaim,
   delivered: number,
-  { reason, cause }: ClaimOutcome,
+  { reason, cause, resizeFailure }: ClaimOutcome,
   now: number,
 ): SandboxClaimStatus {
   const timedOut = reason === 'TimeoutReached';
   const why = timedOut
     ? `The claimTimeout of ${claim.spec.claimTimeout} has passed. ${cause ?? ''}`.trim()
     : cause;
-  const status = claimingStatus(claim, delivered, why, now);
+  const status = claimingStatus(
+    claim,
+    delivered,
+    [why, resizeFailure].filter(Boolean).join('. '),
+    now,
+  );
   const { message } = status;
   const conditions = {
     Completed: { holds: true, reason, message },
     TimedOut: timedOut ? { holds: true, reason: 'ClaimTimeoutReached', message } : undefined,
+    InplaceUpdate: resizeFailure
+      ? { holds: false, reason: 'Failed', message: resizeFailure }
+      : undefined,
   };
   return {
     ...status,

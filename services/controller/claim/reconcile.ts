@@ -210,9 +210,11 @@ async function advanceClaim(
     : claimingStatus(claim, delivered, attempts.failure?.message, now);
   await saveStatus(deps.sandboxClaims, claim, status);
   if (outcome) {
-    const warning = outcome.reason !== 'AllReplicasClaimed';
-    countCompletion(claim, !warning, now);
-    deps.events.record(SANDBOX_CLAIMS, claim, { ...outcome, message: status.message!, warning });
+    const { reason, resizeFailure } = outcome;
+    const isFull = reason === 'AllReplicasClaimed';
+    const warning = !isFull || !!resizeFailure;
+    countCompletion(claim, isFull, now);
+    deps.events.record(SANDBOX_CLAIMS, claim, { reason, message: status.message!, warning });
   }
   return { requeueAfterMs: plan.againInMs };
 }

@@ -113,6 +113,8 @@ export function buildClaimRequest(
       Object.entries(annotations).filter(([key]) => !isReservedKey(key)),
     ),
     override: changesAnything(override) ? override : undefined,
+    // As in OpenKruise. A claim that allows a new pod gets its size or nothing.
+    acceptsOldSize: !spec.createOnNoStock,
     init,
     secure: init,
     public: true,
@@ -121,6 +123,7 @@ export function buildClaimRequest(
     deadline,
     waitReadyMs: parseDurationMs(spec.waitReadyTimeout),
     keepFailedMs: spec.reserveFailedSandbox ? Infinity : 0,
+    failedLabels: { [LABEL.claimName]: metadata.name },
   };
 }
 

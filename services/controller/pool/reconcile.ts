@@ -1,7 +1,6 @@
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import { IMAGE_ANNOTATION } from '../../../crds/names.ts';
 import type { SandboxSet, SandboxSetStatus } from '../../../crds/sandbox-set.ts';
-import type { SandboxTemplate } from '../../../crds/sandbox-template.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { SANDBOX_SETS } from '../../domain/kinds.ts';
 import { allowedSizeOf } from '../../domain/quota/key-pools.ts';
@@ -12,6 +11,8 @@ import {
 } from '../../domain/sandbox/blueprint.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import {
+  isFinished,
+  isRecycling,
   isUnschedulable,
   lifecycleOf,
   startFailureOf,
@@ -20,10 +21,8 @@ import {
 import {
   BY_POOL_UID,
   isAtRevision,
-  memberBlueprint,
   poolOwnerOf,
   revisionOf,
-  truncateName,
   type Pool,
 } from '../../domain/sandbox/pool.ts';
 import { KeyedMutex } from '../../platform/async/keyed-mutex.ts';
@@ -31,16 +30,15 @@ import { backoffMs, type Backoff } from '../../platform/async/retry.ts';
 import type { Reconciler, ReconcileResult } from '../../platform/controller/queue.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { withConditions } from '../../platform/kube/conditions.ts';
-import { ignoring } from '../../platform/kube/errors.ts';
 import { resolveCount } from '../../platform/kube/quantity.ts';
 import {
-  controlledBy,
   controllerOf,
   createdAtMs,
   type Key,
   type NamespacedObject,
 } from '../../platform/kube/resources.ts';
 import { saveStatus } from '../../platform/kube/store.ts';
+import { currentTemplateOf, pruneHistory, storeTemplate } from './history.ts';
 import { memberSelectorOf, newMember } from './member.ts';
 import {
   RECHECK_MS,
@@ -75,6 +73,26 @@ const replaceAtMs = (member: Sandbox): number =>
 const reusesOf = ({ status }: Sandbox): number => status?.recycledCount ?? 0;
 const isPending = (sandbox: Sandbox): boolean => lifecycleOf(sandbox).kind === 'starting';
 
+/**
+ * Whether a Sandbox that the pool still owns is no member for now: someone has labelled it as claimed,
+ * or it is being recycled. The pool never removes such a one.
+ */
+const isAway = (sandbox: Sandbox): boolean =>
+  sandbox.metadata.labels?.[LABEL.claimed] === 'true' || isRecycling(sandbox);
+
+/** Whether such a Sandbox can become a member again. Its place is then kept for it. */
+function mayReturn(sandbox: Sandbox): boolean {
+  const lifecycle = lifecycleOf(sandbox);
+  return lifecycle.kind === 'recycling' ? lifecycle.outcome !== 'failed' : !isFinished(sandbox);
+}
+
+/** How many members may be starting at once. */
+const startupBudgetOf = ({ spec: { replicas, scaleStrategy } }: SandboxSet): number =>
+  resolveCount(scaleStrategy?.maxUnavailable ?? replicas, replicas);
+
+/** Whether its `scaleStrategy` lets a pool make no member at all. */
+const isHeld = (pool: SandboxSet): boolean => pool.spec.replicas > 0 && startupBudgetOf(pool) <= 0;
+
 /** The order of a scale-down. Higher goes first, measure by measure, and then the older. */
 const firstToGo =
   (...measures: ((member: Sandbox) => boolean | number)[]) =>
@@ -88,11 +106,13 @@ const firstToGo =
  */
 export function planPool(
   pool: Pool,
-  members: readonly Sandbox[],
+  owned: readonly Sandbox[],
   now: number,
   runtimeImage?: string,
 ): PoolPlan {
-  const { replicas, scaleStrategy, updateStrategy } = pool.spec;
+  const { replicas, updateStrategy } = pool.spec;
+  const members = owned.filter((each) => !isAway(each));
+  const places = replicas - owned.filter((each) => isAway(each) && mayReturn(each)).length;
   const revision = revisionOf(pool);
   const current = (member: Sandbox): boolean =>
     isAtRevision(member, revision) && (!runtimeImage || servicesImageOf(member) === runtimeImage);
@@ -116,13 +136,14 @@ export function planPool(
     );
   const surplus = staying.splice(0, Math.max(staying.length - replicas, 0));
 
-  const missing = replicas - staying.filter(available).length;
-  const pace = resolveCount(updateStrategy?.maxUnavailable ?? '20%', replicas);
+  const missing = Math.max(places - staying.filter(available).length, 0);
+  // A pool that may make no member keeps those that serve.
+  const pace = isHeld(pool) ? 0 : resolveCount(updateStrategy?.maxUnavailable ?? '20%', replicas);
   const outdated = staying.filter((each) => !current(each)).slice(0, Math.max(pace - missing, 0));
 
-  const vacant = replicas - staying.length + outdated.length;
+  const vacant = places - staying.length + outdated.length;
   const starting = staying.filter((member) => !available(member)).length;
-  const budget = resolveCount(scaleStrategy?.maxUnavailable ?? replicas, replicas) - starting;
+  const budget = startupBudgetOf(pool) - starting;
   const history = retired
     .filter((member) => now - createdAtMs(member) < SETTLED_MS)
     .map((member) => failedStartsOf(member) + 1);
@@ -193,7 +214,7 @@ export function poolReconciler(deps: PoolDeps): Reconciler {
       throw error;
     }
     const full = await report(deps, pool);
-    await recordHistory(deps, pool);
+    await pruneHistory(deps, pool);
     const recheckInMs = image || pool.spec.replicas === 0 ? Infinity : RECHECK_MS;
     return {
       requeueAfterMs: Math.min(againInMs, recheckInMs, full ? Infinity : SLOW_START_MS / 5),
@@ -219,9 +240,20 @@ function addMember(deps: PoolDeps, pool: Pool, failed: number, image?: string): 
   return deps.sandboxes.create(member);
 }
 
-/** Writes a pool's status, and returns whether it is full. */
+/**
+ * Writes a pool's status, and returns whether it is full. The template that the status names is
+ * stored first. If that fails, the counts are still written.
+ */
 async function report(deps: PoolDeps, pool: SandboxSet, refusal?: string): Promise<boolean> {
+  const [stored] = await Promise.allSettled(hasTemplate(pool) ? [storeTemplate(deps, pool)] : []);
   const status = poolStatus(pool, membersOf(deps, pool), refusal, Date.now());
+  if (stored?.status === 'rejected') {
+    await saveStatus(deps.pools, pool, {
+      ...status,
+      currentRevision: pool.status?.currentRevision,
+    });
+    throw stored.reason;
+  }
   await saveStatus(deps.pools, pool, status);
   return status.availableReplicas === pool.spec.replicas;
 }
@@ -257,13 +289,16 @@ function whyNotStarting(member: Sandbox, now: number): string | undefined {
 
 const hasTemplate = (pool: SandboxSet): pool is Resolved<SandboxSet> => !!pool.spec.template;
 
+const HELD = 'scaleStrategy.maxUnavailable lets no member start';
+
 /** A pool's status. `refusal` is why no member can be created, if none can. */
 export function poolStatus(
   pool: SandboxSet,
-  members: readonly Sandbox[],
+  owned: readonly Sandbox[],
   refusal: string | undefined,
   now: number,
 ): SandboxSetStatus {
+  const members = owned.filter((each) => !isAway(each));
   const revision = hasTemplate(pool) ? revisionOf(pool) : undefined;
   const live = members.filter((member) => stateOf(member, now) !== 'dead');
   const available = live.filter((member) => stateOf(member, now) === 'available');
@@ -271,18 +306,18 @@ export function poolStatus(
     some.filter((each) => revision && isAtRevision(each, revision)).length;
 
   const problems = members.flatMap((member) => whyNotStarting(member, now) ?? []).sort();
-  const { replicas, scaleStrategy } = pool.spec;
-  const budget = resolveCount(scaleStrategy?.maxUnavailable ?? replicas, replicas);
+  const { replicas } = pool.spec;
   const message =
     refusal ?? (problems[0] && `${problems.length} of ${replicas} cannot start. ${problems[0]}`);
+  const isExhausted = problems.length > 0 && problems.length >= startupBudgetOf(pool);
+  const limit = isHeld(pool) ? HELD : isExhausted && message;
   const conditions = {
     ReplicaFailure: message
       ? { holds: true, reason: refusal ? 'FailedCreate' : 'FailedStart', message }
       : { holds: false, reason: 'NoFailures' },
-    ScalingLimited:
-      problems.length > 0 && problems.length >= budget
-        ? { holds: true, reason: 'StartupBudgetExhausted', message }
-        : { holds: false, reason: 'WithinStartupBudget' },
+    ScalingLimited: limit
+      ? { holds: true, reason: 'StartupBudgetExhausted', message: limit }
+      : { holds: false, reason: 'WithinStartupBudget' },
   };
   return {
     observedGeneration: pool.metadata.generation,
@@ -295,37 +330,4 @@ export function poolStatus(
     selector: memberSelectorOf(pool),
     conditions: withConditions(pool.status?.conditions, conditions, now),
   };
-}
-
-/** How many of its templates a pool keeps. */
-const HISTORY = 10;
-
-/** The SandboxTemplate that holds what the pool's members are made of now. */
-const currentTemplateOf = (pool: Pool): string =>
-  pool.spec.templateRef?.name ?? `${truncateName(pool.metadata.name, 52)}-${revisionOf(pool)}`;
-
-// Creation times are whole seconds, and these objects are written once.
-const newestFirst = (a: SandboxTemplate, b: SandboxTemplate): number =>
-  createdAtMs(b) - createdAtMs(a) ||
-  Number(b.metadata.resourceVersion) - Number(a.metadata.resourceVersion);
-
-/** The oldest of a pool's own templates, beyond the ten that are kept. The current one always is. */
-const expiredOf = (history: readonly SandboxTemplate[], current: string): SandboxTemplate[] =>
-  history
-    .filter(({ metadata }) => metadata.name !== current)
-    .sort(newestFirst)
-    .slice(HISTORY - 1);
-
-/** Stores each inline template as a SandboxTemplate, which `templateRef` can go back to. */
-async function recordHistory({ templates }: PoolDeps, pool: Pool): Promise<void> {
-  const { namespace, uid } = pool.metadata;
-  const name = currentTemplateOf(pool);
-  if (!templates.get(`${namespace}/${name}`) && !pool.spec.templateRef) {
-    const labels = { [LABEL.pool]: pool.metadata.name, [LABEL.templateHash]: revisionOf(pool) };
-    const metadata = { namespace, name, labels, ownerReferences: controlledBy(SANDBOX_SETS, pool) };
-    await templates.create({ metadata, spec: memberBlueprint(pool) }).catch(ignoring(409));
-  }
-  for (const template of expiredOf([...templates.find(BY_POOL_UID, uid)], name)) {
-    await templates.delete(template);
-  }
 }

@@ -9,6 +9,7 @@ import {
   awaitsAdoption,
   claimOf,
   isFromE2b,
+  isHeldByHand,
   mountsMac,
   tokenContext,
   wasClaimedByOpenKruise,
@@ -107,7 +108,7 @@ export function adoptionStep(
   found: Pod | undefined,
   now: number,
 ): AdoptionStep | undefined {
-  const { finalizers, deletionTimestamp, labels, annotations } = sandbox.metadata;
+  const { finalizers, deletionTimestamp, annotations } = sandbox.metadata;
   if (finalizers?.includes(FINALIZER.paused)) return { action: 'dropFinalizer' };
   if (deletionTimestamp) return undefined;
 
@@ -118,7 +119,7 @@ export function adoptionStep(
 
   const isStopped = !pod && wasPausedByOthers(sandbox);
   // Written by hand, it shows whose it was only until the steps below. Later it would get a new token.
-  const isBare = !labels?.[LABEL.claimed] && !annotations?.[ANNOTATION.claim];
+  const isBare = isHeldByHand(sandbox) && !annotations?.[ANNOTATION.claim];
   if (isBare && (pod || isStopped)) return { action: 'recordClaim' };
   if (pod) return { action: 'markPod', metadata: marksFor(sandbox, pod) };
   if (isStopped) return { action: 'report', change: statusAsStopped(sandbox, now) };
@@ -178,8 +179,8 @@ const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
  * through Kubernetes still reads its token there, and a Sandbox that was written by hand is its author's.
  */
 export function plainSecretsOf(sandbox: Sandbox): string[] {
-  const { labels, annotations = {} } = sandbox.metadata;
-  if (!wasClaimedByOpenKruise(sandbox) || !labels?.[LABEL.claimed]) return [];
+  const { annotations = {} } = sandbox.metadata;
+  if (!wasClaimedByOpenKruise(sandbox) || isHeldByHand(sandbox)) return [];
   const tokens = isFromE2b(sandbox) ? [ANNOTATION.accessToken, LEGACY_TOKEN] : [];
   return [ANNOTATION.initRequest, ...tokens].filter((key) => key in annotations);
 }

@@ -1,13 +1,17 @@
 // Letting a paused Sandbox be exported and applied again, which drops its status. The copy comes
 // back with its files, or fails. It never starts empty.
 import { z } from 'zod';
-import { ANNOTATION, LABEL, STATE_ANNOTATION } from '../../../crds/labels.ts';
+import { ANNOTATION, STATE_ANNOTATION } from '../../../crds/labels.ts';
 import { KEPT_AT, pauseStatus } from '../../../crds/pause.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { savedState } from '../../../crds/saved-state.ts';
 import { CALLER_RULES } from '../../domain/network/caller-rules.ts';
 import { tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
-import { claimOf, wasClaimedByOpenKruise } from '../../domain/sandbox/claim-record.ts';
+import {
+  claimOf,
+  isHeldByHand,
+  wasClaimedByOpenKruise,
+} from '../../domain/sandbox/claim-record.ts';
 import { awaitsReplacement, hasFrozenPod, lifecycleOf } from '../../domain/sandbox/lifecycle.ts';
 import { wantedDepthOf } from '../../domain/sandbox/pause-depth.ts';
 import type { Patch } from '../../platform/kube/client.ts';
@@ -59,8 +63,8 @@ export function isPausedCopy(sandbox: Sandbox): boolean {
 
 /** Whether its claim holds something that is sealed or signed for the original's UID. */
 function isBoundToUid(sandbox: Sandbox): boolean {
-  const { labels, annotations } = sandbox.metadata;
-  if (!labels?.[LABEL.claimed]) return false;
+  const { annotations } = sandbox.metadata;
+  if (isHeldByHand(sandbox)) return false;
   const { envVars, mounts, sealedToken } = claimOf(sandbox) ?? {};
   const others = [annotations?.[CALLER_RULES], annotations?.[ANNOTATION.accessToken]];
   return [envVars, mounts, sealedToken, wasClaimedByOpenKruise(sandbox), ...others].some(Boolean);

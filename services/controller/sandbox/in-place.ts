@@ -96,11 +96,16 @@ async function write(
     if (!hasStatus(error, 400, 403, 422)) throw error;
     const message =
       reason === 'Failed'
-        ? `Kubernetes refused the change: ${error.message}`
+        ? explainRefusal(error.message)
         : 'This cluster cannot resize a pod in place. That takes Kubernetes 1.33';
     return { pod, condition: { holds: false, reason, message } };
   }
 }
+
+const explainRefusal = (refusal: string): string =>
+  /QOS class/i.test(refusal)
+    ? `Kubernetes refused the change, since a pod must keep its QoS class: ${refusal}`
+    : `Kubernetes refused the change: ${refusal}`;
 
 interface InPlacePlan {
   /** Whether the template changed in a way that takes a new pod. Then only metadata is applied. */
@@ -248,16 +253,19 @@ export const inPlaceFailed = (message: string): InPlaceCondition => ({
   message,
 });
 
-/** The kubelet rounds CPU to what a cgroup can hold, which is never under 10m. */
-const CPU_ROUNDING = 0.01;
+/** The least CPU that a cgroup can hold, in thousandths. The kubelet may report that in place of less. */
+const LEAST_MILLICPUS = { requests: 2, limits: 10 };
 
 function hasItsResources(container: V1Container, { resources }: V1ContainerStatus): boolean {
   const matches = (kind: 'requests' | 'limits', name: string): boolean => {
     const wanted = container.resources?.[kind]?.[name];
     const actual = resources?.[kind]?.[name];
     if (!resources || wanted === undefined) return true;
-    const gap = Math.abs(parseQuantity(wanted) - parseQuantity(actual ?? 0));
-    return gap < CPU_ROUNDING;
+    if (name !== 'cpu') return Math.abs(parseQuantity(wanted) - parseQuantity(actual ?? 0)) < 1;
+    const held = (amount: string | number) =>
+      Math.max(Math.round(parseQuantity(amount) * 1000), LEAST_MILLICPUS[kind]);
+    // It converts to a cgroup's units and back, which can round.
+    return Math.abs(held(wanted) - held(actual ?? 0)) <= 1;
   };
   return RESIZABLE.every((name) => matches('requests', name) && matches('limits', name));
 }
@@ -266,7 +274,8 @@ function resizeProgress(pod: Pod): InPlaceCondition | undefined {
   // Before Kubernetes 1.33 it was a field, with no message.
   const { reason = pod.status?.resize, message = reason } =
     podCondition(pod, 'PodResizePending') ?? podCondition(pod, 'PodResizeInProgress') ?? {};
-  if (reason === 'Infeasible') return inPlaceFailed(`The node cannot resize the pod: ${message}`);
+  if (reason === 'Infeasible')
+    return inPlaceFailed(`The resize is infeasible on its node: ${message}`);
   const resized = pod.spec.containers.every((container) => {
     const status = pod.status?.containerStatuses?.find(({ name }) => name === container.name);
     return !status || hasItsResources(container, status);

@@ -8,9 +8,9 @@ import { tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import {
   asksForRecycling,
   conditionProgressOf,
-  isUnclaimed,
   lifecycleOf,
   obstacleToRecycling,
+  shutdownAtMs,
 } from '../../domain/sandbox/lifecycle.ts';
 import { isAtRevision, newSandbox, revisionOf, type Pool } from '../../domain/sandbox/pool.ts';
 import type { ReconcileResult } from '../../platform/controller/queue.ts';
@@ -34,6 +34,8 @@ import {
 
 /** How long the old pod may take to go, beyond its grace period, and the new one to be ready. */
 const POD_TIMEOUT_MS = 60_000;
+/** A century, so that any retention ends on a date that Kubernetes takes. */
+const LONGEST_RETENTION_MS = 100 * 365 * 24 * 3_600_000;
 
 type RecycleDeps = StatusDeps &
   ReplacePodDeps &
@@ -41,9 +43,10 @@ type RecycleDeps = StatusDeps &
 
 type RecycleStep =
   | { readonly action: 'start' | 'startPod' }
-  | { readonly action: 'reset' | 'rejoin'; readonly pool: Pool }
+  | { readonly action: 'reset'; readonly pool: Pool }
   | { readonly action: 'removePod'; readonly againInMs: number }
   | { readonly action: 'fail'; readonly reason: ReasonOf<'Recycling'>; readonly message: string }
+  | { readonly action: 'retain'; readonly shutdownTime: string }
   | { readonly action: 'delete'; readonly inMs: number };
 
 const fail = (message: string): RecycleStep => ({
@@ -51,6 +54,18 @@ const fail = (message: string): RecycleStep => ({
   reason: 'RecyclingFailed',
   message,
 });
+
+/** A sandbox whose recycling has failed is kept for as long as it asks, which its `shutdownTime` shows. */
+function stepAfterFailure(sandbox: Sandbox, now: number): RecycleStep {
+  const asked = sandbox.metadata.annotations?.[ANNOTATION.cleanupRetain] ?? '';
+  const keepMs = Math.min(parseDurationMs(asked) || 0, LONGEST_RETENTION_MS);
+  const failedAt = conditionOf(sandbox, 'Recycling')?.lastTransitionTime ?? '';
+  const untilMs = Math.floor(Date.parse(failedAt) + keepMs);
+  if (untilMs > now && shutdownAtMs(sandbox) !== untilMs) {
+    return { action: 'retain', shutdownTime: new Date(untilMs).toISOString() };
+  }
+  return { action: 'delete', inMs: untilMs - now };
+}
 
 /**
  * Decides the next step of a recycling. `pool` is the SandboxSet that the sandbox's label names, if
@@ -62,22 +77,17 @@ export function recycleStep(
   pool: Pool | undefined,
   now: number,
 ): RecycleStep {
-  const { annotations } = sandbox.metadata;
   const { reason } = conditionProgressOf(sandbox, 'Recycling');
   const isUnderWay = lifecycleOf(sandbox).kind === 'recycling';
 
   if (isUnderWay && (reason === 'RecyclingFailed' || reason === 'RecyclingTimeout')) {
-    const keepMs = parseDurationMs(annotations?.[ANNOTATION.cleanupRetain] ?? '') || 0;
-    const failedAt = conditionOf(sandbox, 'Recycling')?.lastTransitionTime ?? '';
-    return { action: 'delete', inMs: Date.parse(failedAt) + keepMs - now };
+    return stepAfterFailure(sandbox, now);
   }
   if (!pool) return fail('Its SandboxSet is gone, or it never had one');
   if (pool.spec.restoreFrom) return fail('A pool with restoreFrom takes no sandbox back');
   if (!isAtRevision(sandbox, revisionOf(pool))) return fail("Its pool's template has changed");
 
   if (!isUnderWay) {
-    const isClean = isUnclaimed(sandbox) && !annotations?.[ANNOTATION.claim];
-    if (reason === 'RecyclingSucceeded' && isClean) return { action: 'rejoin', pool };
     const ending = endingOf(sandbox, pod);
     return ending ? fail(ending.message) : { action: 'start' };
   }
@@ -94,6 +104,20 @@ export function recycleStep(
 export function recyclingRejection(sandbox: Sandbox): SandboxCondition<'Recycling'> | undefined {
   const message = asksForRecycling(sandbox) && obstacleToRecycling(sandbox);
   return message ? { holds: false, reason: 'RecyclingRejected', message } : undefined;
+}
+
+/**
+ * The condition Recycling of a sandbox that has only half of the request. That stays, since the other
+ * annotation may follow.
+ */
+export function recyclingDisabled({
+  metadata,
+}: Sandbox): SandboxCondition<'Recycling'> | undefined {
+  const { [ANNOTATION.cleanup]: asked, [ANNOTATION.cleanupEnabled]: enabled } =
+    metadata.annotations ?? {};
+  if (asked !== 'true' || enabled === 'true') return undefined;
+  const message = `Recycling also takes the annotation ${ANNOTATION.cleanupEnabled}: "true"`;
+  return { holds: false, reason: 'RecyclingRejected', message };
 }
 
 /** The status of a sandbox whose recycling has got that far. */
@@ -114,21 +138,16 @@ function poolOf({ pools, templates }: RecycleDeps, { metadata }: Sandbox): Pool 
 
 /**
  * The Sandbox as a new member. All is written afresh from the pool, so nothing depends on knowing
- * what an owner may have changed.
+ * what an owner may have changed. Its phase keeps it from being claimed until its new pod is ready.
  */
 function asNew(sandbox: Sandbox, pool: Pool, idPrefix: string, image?: string): Sandbox {
   const { namespace, name, uid, resourceVersion, finalizers } = sandbox.metadata;
   const { metadata, spec } = newSandbox(pool, idPrefix, name);
-  // These keep it from being claimed until it is in the pool again.
-  const marks = { [ANNOTATION.cleanupEnabled]: 'true', [ANNOTATION.cleanup]: 'true' };
-  const annotations = {
-    ...metadata.annotations,
-    ...marks,
-    ...(image && { [IMAGE_ANNOTATION]: image }),
-  };
+  metadata.ownerReferences = controlledBy(SANDBOX_SETS, pool);
+  if (image) metadata.annotations[IMAGE_ANNOTATION] = image;
   return {
     ...sandbox,
-    metadata: { ...metadata, namespace, name, annotations, uid, resourceVersion, finalizers },
+    metadata: { ...metadata, namespace, name, uid, resourceVersion, finalizers },
     spec,
   };
 }
@@ -172,13 +191,10 @@ export async function advanceRecycling(
     }
     case 'startPod':
       return startPod(deps, sandbox, pod);
-    case 'rejoin': {
-      const ownerReferences = controlledBy(SANDBOX_SETS, step.pool);
-      const enabled =
-        step.pool.spec.template.metadata?.annotations?.[ANNOTATION.cleanupEnabled] ?? null;
-      const annotations = { [ANNOTATION.cleanup]: null, [ANNOTATION.cleanupEnabled]: enabled };
-      await deps.sandboxes.patch(sandbox, { metadata: { ownerReferences, annotations } });
-      return {};
+    case 'retain': {
+      const spec = { shutdownTime: step.shutdownTime };
+      // The status only has to say that it has seen this generation.
+      return writeStatus(deps, await deps.sandboxes.patch(sandbox, { spec }), {});
     }
     case 'fail':
       return writeStatus(deps, sandbox, recyclingStatus(step.reason, step.message));

@@ -13,6 +13,7 @@ import { updateInPlace } from './in-place.ts';
 import { observePod, type ObserveDeps } from './observe.ts';
 import { podRevisionOf, requestedRestartsOf } from './pod/applied.ts';
 import { createPod, REFUSED_POD_RETRY_MS, type CreatePodDeps } from './pod/create.ts';
+import { recyclingDisabled } from './recycle.ts';
 import { advanceRestore } from './restore-processes.ts';
 import { mergeChanges, notReady, writeStatus } from './status.ts';
 
@@ -44,7 +45,7 @@ export async function followPod(
     mergeChanges(change, {
       phase: isRestoring ? (sandbox.status?.phase ?? 'Pending') : phase,
       updateRevision: podRevisionOf(sandbox),
-      conditions: { InplaceUpdate },
+      conditions: { InplaceUpdate, Recycling: recyclingDisabled(sandbox) },
     }),
   );
   await restartContainers(deps, sandbox, pod);

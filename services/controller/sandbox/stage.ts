@@ -1,10 +1,15 @@
-import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
+import { ANNOTATION } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { CALLER_RULES } from '../../domain/network/caller-rules.ts';
 import { whyNotAdmitted, type AdmissionPolicy } from '../../domain/sandbox/admission.ts';
 import { tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import { can, nextPodOf, runsOurRuntime } from '../../domain/sandbox/capabilities.ts';
-import { accessTokenFor, claimOf, type ClaimRecord } from '../../domain/sandbox/claim-record.ts';
+import {
+  accessTokenFor,
+  claimOf,
+  isHeldByHand,
+  type ClaimRecord,
+} from '../../domain/sandbox/claim-record.ts';
 import { mustReleasePodFirst } from '../../domain/sandbox/forced-pause.ts';
 import {
   hasReleasedPod,
@@ -31,12 +36,12 @@ import { hasLeftoverPolicy } from './upgrade-policy.ts';
 import { isUpgrading } from './upgrade.ts';
 
 /**
- * The annotations that give a Sandbox which was written by hand a claim of its own. Nobody else
+ * The annotations that give a Sandbox which is held by hand a claim of its own. Nobody else
  * claims it, and an unclaimed runtime serves nobody. Undefined when it needs none.
  */
 function ownClaimFor(sandbox: Sandbox, key: MasterKey): Record<string, string> | undefined {
-  const { uid, labels, annotations } = sandbox.metadata;
-  if (labels?.[LABEL.claimed] || !hasOurRuntime(sandbox)) return undefined;
+  const { uid, annotations } = sandbox.metadata;
+  if (!isHeldByHand(sandbox) || !hasOurRuntime(sandbox)) return undefined;
   // The annotations of a copy are the original's, and its token would not work.
   const isCopy = claimOf(sandbox)?.via === 'kubernetes' && claimOf(sandbox)?.id !== uid;
   if (annotations?.[ANNOTATION.claim] && !isCopy) return undefined;

@@ -1,29 +1,22 @@
 // Giving a sandbox a new pod for a changed template: run a hook, save the files, replace the pod, and run
 // another hook.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { ReasonOf } from '../../../crds/reasons.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { SavedState } from '../../../crds/saved-state.ts';
 import type { Hook } from '../../../crds/upgrade.ts';
 import { RESTART_WAIT_MS } from '../../domain/restart-wait.ts';
-import { tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import { withoutMemory } from '../../domain/sandbox/checkpoint.ts';
-import { claimOf } from '../../domain/sandbox/claim-record.ts';
-import { runInSandbox } from '../../domain/sandbox/command.ts';
 import { isMoving } from '../../domain/sandbox/evacuation.ts';
-import { initializeRuntime } from '../../domain/sandbox/initialize.ts';
 import {
   conditionProgressOf,
   isChangingPods,
   isUnclaimed,
   lifecycleOf,
 } from '../../domain/sandbox/lifecycle.ts';
-import { expectsRuntime } from '../../domain/sandbox/pod.ts';
 import { revisionHash } from '../../domain/sandbox/pool.ts';
 import type { ReconcileResult } from '../../platform/controller/queue.ts';
 import { messageOf } from '../../platform/errors.ts';
-import { conditionOf } from '../../platform/kube/conditions.ts';
 import { keyOf, type Pod } from '../../platform/kube/resources.ts';
 import { newStateId } from '../../protocol/saved-state.ts';
 import { restoredFrom } from '../saved-state/restored-pod.ts';
@@ -31,11 +24,12 @@ import { saveState } from '../saved-state/save.ts';
 import { requirePod } from './diagnosis.ts';
 import { inPlaceFailed, inPlaceUpdating, restartsMainContainer } from './in-place.ts';
 import { lossStatus } from './loss.ts';
-import { checkHealth, observePod, type ObserveDeps } from './observe.ts';
+import { observePod } from './observe.ts';
 import { appliedTemplateOf, hasCurrentRevision, podRevisionOf } from './pod/applied.ts';
 import { dryRunPod, replacePod, type Replacement } from './pod/create.ts';
 import { leavingPause, resumePod, type ResumeStepDeps } from './resume.ts';
 import { mergeChanges, NO_POD, notReady, writeStatus, type StatusChange } from './status.ts';
+import { runHook } from './upgrade-hook.ts';
 import { cannotKeepFiles, correctedPolicy, whyUnsavable } from './upgrade-policy.ts';
 
 /** The stages of an upgrade, in order, with the reason that says that each has failed. */
@@ -313,43 +307,4 @@ async function entering(
     default:
       return upgradeStatus(sandbox, stage);
   }
-}
-
-const DEFAULT_HOOK_SECONDS = 60;
-const LOOK_AGAIN_MS = 100;
-
-/** Waits until the runtime listens and knows its token, which is a moment after its pod runs. */
-async function awaitRuntime(
-  deps: ObserveDeps,
-  sandbox: Sandbox,
-  timeoutMs: number,
-  signal: AbortSignal,
-) {
-  const pod = sandbox.status?.podInfo;
-  const deadline = Date.now() + timeoutMs;
-  if (!pod?.podIP || !expectsRuntime(sandbox)) return;
-  while (!(await checkHealth(deps, sandbox, pod)).serves && Date.now() < deadline)
-    await sleep(LOOK_AGAIN_MS, null, { signal });
-  if (claimOf(sandbox)?.init && conditionOf(sandbox, 'RuntimeInitialized')?.status !== 'True')
-    await initializeRuntime(deps, sandbox);
-}
-
-/** Runs a hook in the sandbox. If it fails, this throws with the end of what it wrote. */
-async function runHook(
-  deps: ObserveDeps,
-  sandbox: Sandbox,
-  { exec, timeoutSeconds }: Hook,
-  signal: AbortSignal,
-): Promise<void> {
-  const timeoutMs = (timeoutSeconds || DEFAULT_HOOK_SECONDS) * 1000;
-  const resolved = tryResolveBlueprint(sandbox, deps.templates) ?? sandbox;
-  const command = { argv: exec.command, timeoutMs, signal };
-  const { exitCode, stdout, stderr } = await awaitRuntime(deps, resolved, timeoutMs, signal)
-    .then(() => runInSandbox(deps.keyring, resolved, command))
-    .catch((cause: unknown) => {
-      throw new Error(`The hook did not finish: ${messageOf(cause)}`, { cause });
-    });
-  if (exitCode === 0) return;
-  const output = stderr.trim() || stdout.trim();
-  throw new Error(`The hook exited with code ${exitCode}${output ? `: ${output}` : ''}`);
 }

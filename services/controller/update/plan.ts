@@ -1,6 +1,11 @@
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
-import type { SandboxUpdateOps, SandboxUpdateOpsStatus } from '../../../crds/sandbox-update-ops.ts';
+import {
+  UPDATE_HALTED,
+  type SandboxUpdateOps,
+  type SandboxUpdateOpsStatus,
+} from '../../../crds/sandbox-update-ops.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
+import { hookTimeoutMs } from '../../../crds/upgrade.ts';
 import { resolveBlueprint, type Templates } from '../../domain/sandbox/blueprint.ts';
 import {
   conditionProgressOf,
@@ -141,6 +146,8 @@ interface UpdateInputs {
   readonly now: number;
   /** A stall counts from no earlier than this, since time without a controller is none. */
   readonly controllerStartedAt: number;
+  /** Whether its namespace has a later operation. */
+  readonly hasSuccessor?: boolean;
 }
 
 interface UpdatePlan {
@@ -193,15 +200,19 @@ export function updateStatus(
   return { observedGeneration: metadata.generation, phase, conditions };
 }
 
+/** Whether its failures let it begin no more. Another operation may then take its place. */
+export const isHalted = (ops: SandboxUpdateOps): boolean =>
+  conditionOf(ops, 'Progressing')?.reason === UPDATE_HALTED;
+
 /** Decides which sandboxes an operation begins now, and what its status says. */
 export function planUpdate(ops: SandboxUpdateOps, situation: UpdateInputs): UpdatePlan {
   const { metadata, spec, status } = ops;
-  const { now, controllerStartedAt } = situation;
+  const { now, controllerStartedAt, hasSuccessor } = situation;
   const groups = group(ops, situation);
   const { updated, updating, failed, due, unsettled } = groups;
   const open = updating.length + due.length + unsettled.length;
   const replicas = open + updated.length + failed.length;
-  const slots = resolveCount(spec.updateStrategy?.maxUnavailable ?? 1, replicas);
+  const slots = Math.max(resolveCount(spec.updateStrategy?.maxUnavailable ?? 1, replicas), 1);
 
   const counts = {
     updatedReplicas: updated.length,
@@ -214,7 +225,7 @@ export function planUpdate(ops: SandboxUpdateOps, situation: UpdateInputs): Upda
     Object.entries(counts).every(([name, count]) => Reflect.get(status, name) === count);
   const lastProgressTime = (standsStill && status?.lastProgressTime) || new Date(now).toISOString();
   const hooksMs = Object.values(spec.lifecycle ?? {}).reduce(
-    (ms, hook) => ms + hook.timeoutSeconds * 1000,
+    (ms, hook) => ms + hookTimeoutMs(hook),
     0,
   );
   const stalledAt =
@@ -229,8 +240,21 @@ export function planUpdate(ops: SandboxUpdateOps, situation: UpdateInputs): Upda
     const base = updateStatus(ops, phase, { reason, message }, now);
     return { begin, status: { ...base, replicas, ...counts, lastProgressTime } };
   };
+  // A failed sandbox that is deleted, or that another operation takes, must not free its slot for the same fault.
+  const triedBefore = (status?.updatedReplicas ?? 0) + (status?.failedReplicas ?? 0);
+  const hasLostFailure =
+    failed.length < (status?.failedReplicas ?? 0) &&
+    updated.length + updating.length + failed.length < triedBefore;
+  if (isHalted(ops) && (hasSuccessor || hasLostFailure)) {
+    const message = conditionOf(ops, 'Progressing')?.message;
+    const ended = updateStatus(ops, 'Failed', { reason: UPDATE_HALTED, message }, now);
+    return { begin: [], status: { ...status, ...ended } };
+  }
   if (open === 0) return failed[0] ? at('Failed', 'SandboxesFailed') : at('Completed', 'Completed');
-  if (failed.length >= slots && !updating[0]) return at('Failed', 'TooManyFailures');
+  // As in OpenKruise it stays open, so that a repair or a higher `maxUnavailable` lets it go on.
+  if (failed.length >= slots && !updating[0]) {
+    return at(now >= stalledAt && !spec.paused ? 'Failed' : 'Updating', UPDATE_HALTED);
+  }
   if (spec.paused) return at('Updating', 'Paused');
   if (now >= stalledAt) return at('Failed', 'Stalled');
   const free = Math.max(slots - failed.length - updating.length, 0);

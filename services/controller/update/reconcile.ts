@@ -9,10 +9,10 @@ import { DomainError, messageOf } from '../../platform/errors.ts';
 import { BY_NAMESPACE, type Cache } from '../../platform/kube/cache.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
 import { checkSelector } from '../../platform/kube/labels.ts';
-import { keyOf, type Key } from '../../platform/kube/resources.ts';
+import { createdAtMs, keyOf, type Key } from '../../platform/kube/resources.ts';
 import { saveStatus, type Store } from '../../platform/kube/store.ts';
 import { strategicMerge } from './patch.ts';
-import { isBegunBy, planUpdate, updateStatus } from './plan.ts';
+import { isBegunBy, isHalted, planUpdate, updateStatus } from './plan.ts';
 import { beginUpdate, recordOutcomes, refreshTargets, releaseTargets } from './targets.ts';
 
 /** How long an operation gathers changes of sandboxes. A pass reads every sandbox of a namespace. */
@@ -47,6 +47,7 @@ export function updateReconciler(deps: UpdateDeps): Reconciler {
       sandboxes: sandboxes.find(BY_NAMESPACE, ops.metadata.namespace),
       templates,
       controllerStartedAt,
+      hasSuccessor: hasSuccessor(ops, operations),
       now: Date.now(),
     });
 
@@ -134,6 +135,15 @@ async function report(
 const isUpdateOver = ({ status }: SandboxUpdateOps): boolean =>
   status?.phase === 'Completed' || status?.phase === 'Failed';
 
+/** Whether the namespace has a later operation than this one. */
+function hasSuccessor(ops: SandboxUpdateOps, operations: Cache<SandboxUpdateOps>): boolean {
+  const isLater = (other: SandboxUpdateOps): boolean =>
+    other.metadata.uid !== ops.metadata.uid &&
+    // Creation times are whole seconds, and of two that are as old, the later has not halted yet.
+    (createdAtMs(other) > createdAtMs(ops) || (!isUpdateOver(other) && !isHalted(other)));
+  return [...operations.find(BY_NAMESPACE, ops.metadata.namespace)].some(isLater);
+}
+
 /** Throws for the faults that the CRD's own rules cannot see. */
 export function checkUpdate(
   { metadata, spec }: SandboxUpdateOps,
@@ -153,7 +163,8 @@ export function checkUpdate(
   strategicMerge({}, spec.patch ?? {});
   for (const other of othersInNamespace) {
     const { name, deletionTimestamp } = other.metadata;
-    if (name === metadata.name || deletionTimestamp || isUpdateOver(other)) continue;
+    if (name === metadata.name || deletionTimestamp || isUpdateOver(other) || isHalted(other))
+      continue;
     throw new DomainError(
       'conflict',
       `metadata.namespace: the SandboxUpdateOps "${name}" has not finished there. Wait for it, or delete it`,

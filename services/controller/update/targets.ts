@@ -106,6 +106,10 @@ function whyVolumeIsLost(before: V1PodTemplateSpec, after: V1PodTemplateSpec): s
   );
 }
 
+/** Whether the sandbox's owner has chosen an `upgradePolicy`. With either, an edit may drop an emptyDir. */
+const hasOwnPolicy = ({ spec: { upgradePolicy } }: Sandbox): boolean =>
+  !!upgradePolicy?.type && !upgradePolicy.attempt;
+
 /** The Sandbox as it is written to begin its update. Throws if the patch does not fit, or would lose files unasked. */
 export function withUpdateBegun(
   ops: SandboxUpdateOps,
@@ -117,7 +121,7 @@ export function withUpdateBegun(
   const patched = patchTemplate(spec.template, patch);
   const refusal =
     (updateStrategy?.type !== 'Recreate' && whyUnsavable(sandbox)) ||
-    (!updateStrategy?.type && whyVolumeIsLost(spec.template, patched));
+    (!updateStrategy?.type && !hasOwnPolicy(sandbox) && whyVolumeIsLost(spec.template, patched));
   if (refusal) throw new Error(refusal);
   spec.template = patched;
   spec.upgradePolicy = upgradePolicyFor(ops.metadata.uid, ops.spec);

@@ -185,6 +185,9 @@ const askAgain = (message: string): AdmissionResponse => ({
   refusal: { code: 429, reason: 'TooManyRequests', message: message.trim() },
 });
 
+/** How a refusal begins. It has the phrases by which OpenKruise's clients know one. */
+const GUARDED = 'cannot delete/evict this pod while its corresponding sandbox exists and needs it.';
+
 /** Whether a pod may be taken from its Sandbox. `controller` is the controller's user name. */
 export function guardPod(
   { verb, username, pod, sandbox }: Removal,
@@ -200,8 +203,10 @@ export function guardPod(
     const limitation = cannotHibernate(sandbox) && limitationOf(sandbox, 'pause');
     if (limitation) return askAgain(limitation.refusal(`move ${name}`).message);
     const cause = lifecycleOf(sandbox).pause?.saveError ?? sandbox.status?.message ?? '';
-    return askAgain(`The sandbox ${name} is being saved, and then gives up its pod. ${cause}`);
+    return askAgain(
+      `${GUARDED} The sandbox ${name} is being saved, and then gives up its pod. ${cause}`,
+    );
   }
-  const message = `Cannot delete the pod of a live Sandbox. Delete the Sandbox instead: kubectl delete sbx ${name} -n ${namespace}`;
+  const message = `${GUARDED} Delete the Sandbox instead: kubectl delete sbx ${name} -n ${namespace}`;
   return { refusal: { code: 403, reason: 'Forbidden', message } };
 }

@@ -91,8 +91,18 @@ export async function admitTemplate(
 
   const faults = await blueprintFaults(kube, runtimes, policy, resolved);
   const source = named ? `With the SandboxTemplate "${named.metadata.name}": ` : '';
-  return faults.length > 0 ? refuseAsInvalid(source + faults.join('; ')) : {};
+  if (faults.length > 0) return refuseAsInvalid(source + faults.join('; '));
+
+  const unused = unusedClaimFaults(resolved, runtimes);
+  // OpenKruise checks this only in a pool or a template.
+  if (unused.length > 0 && kind.kind !== SANDBOX.kind) {
+    return refuseAsInvalid(source + unused.join('; '));
+  }
+  const warnings = [...unused, ...(template && templateRef ? [REFERENCE_UNUSED] : [])];
+  return warnings.length > 0 ? { warnings } : {};
 }
+
+const REFERENCE_UNUSED = 'spec.templateRef has no effect, since spec.template is set';
 
 const runtimeFaults = ({ spec }: Sandbox, runtimes: Runtimes): string[] =>
   (spec.runtimes ?? []).flatMap(({ name }) => {
@@ -133,7 +143,6 @@ async function blueprintFaults(
     ...(ofPod ? [ofPod.replace(/(?<=^|[\s["])template\./g, 'spec.template.')] : []),
     ...ofClaims.flatMap((fault, at) => (fault ? `spec.volumeClaimTemplates[${at}]: ${fault}` : [])),
     ...reservedKeyFaults(object.spec.template),
-    ...unusedClaimFaults(claims, template),
   ];
 }
 
@@ -160,14 +169,10 @@ function claimNameFaults(claims: readonly V1PersistentVolumeClaim[]): string[] {
   });
 }
 
-/**
- * Finds the volume claims that no container mounts. `template` has its runtimes, whose containers
- * may be the ones that mount a claim.
- */
-function unusedClaimFaults(
-  claims: readonly V1PersistentVolumeClaim[],
-  { spec }: V1PodTemplateSpec,
-): string[] {
+/** Finds the volume claims that no container mounts, not even one of a runtime. */
+function unusedClaimFaults(object: Resolved<Sandbox>, runtimes: Runtimes): string[] {
+  const claims = object.spec.volumeClaimTemplates ?? [];
+  const { spec } = templateFor(object, runtimes);
   const used = [...spec!.containers, ...(spec!.initContainers ?? [])]
     .flatMap(({ volumeMounts, volumeDevices }) => [volumeMounts, volumeDevices].flat())
     .map((use) => use?.name);

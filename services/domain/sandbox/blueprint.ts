@@ -14,9 +14,9 @@ export type Resolved<T> = T & { spec: Blueprint };
 /** Where a `templateRef` is looked up. */
 export type Templates = Pick<Cache<SandboxTemplate>, 'get'>;
 
-/** Finds the Sandboxes or pools that have a `templateRef`, by the key of that template. */
+/** Finds the Sandboxes or pools that go by a `templateRef`, by the key of that template. */
 export const BY_TEMPLATE: Index<Sandbox | SandboxSet> = ({ metadata, spec }) =>
-  spec.templateRef ? [`${metadata.namespace}/${spec.templateRef.name}`] : [];
+  spec.templateRef && !spec.template ? [`${metadata.namespace}/${spec.templateRef.name}`] : [];
 
 /** The fields of a Sandbox's or a pool's spec that a SandboxTemplate has too. */
 export function blueprintOf({ spec }: { spec: Blueprint }): Blueprint {

@@ -167,6 +167,15 @@ export function hasSignedMounts(keyring: Keyring, sandbox: Sandbox): boolean {
   return !!record && !!key && record.mountsMac === mountsMac(key, sandbox, record);
 }
 
+/**
+ * Whether it is in use, though no claim took it: its author wrote it, or labelled a pool's member as
+ * claimed. OpenKruise's users set that label themselves, since its updates select on it.
+ */
+export function isHeldByHand(sandbox: Sandbox): boolean {
+  const { [LABEL.claimed]: claimed, [LABEL.claimId]: claimId } = sandbox.metadata.labels ?? {};
+  return !claimed || (claimed !== 'false' && !claimId && ownerOf(sandbox) === undefined);
+}
+
 /** Whether OpenKruise claimed it, and our controller has yet to write its record. Until then, who may reach it is unknown. */
 export const awaitsAdoption = ({ metadata: { labels, annotations } }: Sandbox): boolean =>
   labels?.[LABEL.claimed] === 'true' &&

@@ -12,7 +12,6 @@ import {
 import type { EndReason, Sandbox } from '../../../crds/sandbox.ts';
 import type { SavedState } from '../../../crds/saved-state.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
-import { controllerOf } from '../../platform/kube/resources.ts';
 import { awaitsAdoption, claimOf, hasUnreadableClaim } from './claim-record.ts';
 import { isMoving } from './evacuation.ts';
 import { listed } from './pod.ts';
@@ -244,11 +243,9 @@ export function isRecycling(sandbox: Sandbox): boolean {
 const isSet = ({ metadata }: Sandbox, annotation: string): boolean =>
   metadata.annotations?.[annotation] === 'true';
 
-/** Whether its annotations ask for it to go back to its pool, and it is not there yet. */
+/** Whether its annotations ask for it to go back to its pool. */
 export const asksForRecycling = (sandbox: Sandbox): boolean =>
-  isSet(sandbox, ANNOTATION.cleanupEnabled) &&
-  isSet(sandbox, ANNOTATION.cleanup) &&
-  !(isUnclaimed(sandbox) && controllerOf(sandbox));
+  isSet(sandbox, ANNOTATION.cleanupEnabled) && isSet(sandbox, ANNOTATION.cleanup);
 
 /** Whether its owner may give it back now, in place of deleting it. */
 export const isRecyclable = (sandbox: Sandbox): boolean =>

@@ -118,6 +118,20 @@ describe('an update in place', () => {
     );
   });
 
+  it('waits for a small change of CPU too, but not for what a cgroup cannot hold', () => {
+    const reasonAt = (actual, wanted) => {
+      const resized = withMain(sandbox, { resources: wanted });
+      const pod = merged(patched(resized, podOf(sandbox, { resources: actual })), {
+        spec: { containers: [{ name: 'main', resources: wanted }] },
+      });
+      return inPlaceProgressOf(resized, pod).reason;
+    };
+    expect(reasonAt({ requests: { cpu: '25m' } }, { requests: { cpu: '30m' } })).to.equal(
+      'InplaceUpdating',
+    );
+    expect(reasonAt({ limits: { cpu: '10m' } }, { limits: { cpu: '5m' } })).to.equal('Succeeded');
+  });
+
   it('is not for a claim that changes the QoS class or lowers the memory limit', () => {
     const size = { cpu: '1', memory: '1Gi' };
     const why = (resources, override) =>

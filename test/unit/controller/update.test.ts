@@ -171,6 +171,10 @@ describe('a sandbox in an update', () => {
       );
       expect(spec.upgradePolicy.type).to.equal(type);
     }
+    // Its owner has agreed to upgrades that drop a volume. The other files are still kept.
+    const willing = aSandbox('a', { spec: { template, upgradePolicy: { type: 'Recreate' } } });
+    const { spec } = withUpdateBegun(anOps({ patch: toClaim }), willing, templates);
+    expect(spec.upgradePolicy.type).to.equal('CheckpointRestore');
   });
 
   it('is woken for it when paused, if the filter says so', () => {
@@ -223,10 +227,38 @@ describe('an update', () => {
     ]);
   });
 
-  it('ends when failures fill its slots, and says what was not tried', () => {
-    expect(
-      verdictOf(plan(anOps(), [after('a', STATUS.updated), after('b', STATUS.failed), ...waiting])),
-    ).to.eql(['Failed', 'TooManyFailures', '1 updated, 1 failed, 3 not tried. b: why']);
+  it('takes one at a time where its pace is none', () => {
+    for (const pace of [0, '0%', -1]) expect(namesOf(plan(paced(pace), waiting))).to.eql(['c']);
+  });
+
+  describe('when failures fill its slots', () => {
+    const done = after('a', STATUS.updated);
+    const sandboxes = [done, after('b', STATUS.failed), ...waiting];
+    const halted = (ops) => ({ ...ops, status: plan(anOps(), sandboxes).status });
+
+    it('halts, and after half an hour ends with what was not tried', () => {
+      expect(verdictOf(plan(anOps(), sandboxes))).to.eql([
+        'Updating',
+        'TooManyFailures',
+        '1 updated, 1 failed, 3 waiting. b: why',
+      ]);
+      expect(verdictOf(plan(halted(anOps()), sandboxes, NOW + 30 * MINUTE))).to.eql([
+        'Failed',
+        'TooManyFailures',
+        '1 updated, 1 failed, 3 not tried. b: why',
+      ]);
+    });
+
+    it('goes on after a repair, or with more slots', () => {
+      const repaired = [done, after('b', STATUS.updated), ...waiting];
+      expect(namesOf(plan(halted(anOps()), repaired))).to.eql(['c']);
+      expect(namesOf(plan(halted(paced(2)), sandboxes))).to.eql(['c']);
+    });
+
+    it('ends, and harms no other, when the failed sandbox is deleted', () => {
+      const { begin, status } = plan(halted(anOps()), [done, ...waiting]);
+      expect([begin, status.phase, status.failedReplicas]).to.eql([[], 'Failed', 1]);
+    });
   });
 
   it('has failed if any sandbox has, and is complete if there was nothing to do', () => {

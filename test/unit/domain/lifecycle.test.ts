@@ -92,8 +92,7 @@ describe("any sandbox's lifecycle", () => {
       const asks = [ANNOTATION.cleanupEnabled, ANNOTATION.cleanup].every(
         (key) => metadata.annotations[key],
       );
-      const isInPool = metadata.labels[LABEL.claimed] === 'false' && !!metadata.ownerReferences;
-      const isGivenBack = status.phase === 'Running' && asks && !isInPool && !spec.paused;
+      const isGivenBack = status.phase === 'Running' && asks && !spec.paused;
       expect(kind).to.equal(isGivenBack ? 'givenBack' : KIND_OF[status.phase]);
       expect(wantsPause).to.equal(spec.paused === true);
     }));

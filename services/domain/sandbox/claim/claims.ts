@@ -200,7 +200,7 @@ export class Claims {
    */
   async finish(claimed: Sandbox, request: ClaimRequest, signal: AbortSignal): Promise<Sandbox> {
     const { deps } = this;
-    const { override, via, deadline } = request;
+    const { override, via, acceptsOldSize, deadline } = request;
     try {
       // A caller's image must meet its rules from its start. The call below is the one that has to succeed.
       if (override?.image) enforceNetwork(deps, claimed).catch(() => {});
@@ -215,7 +215,7 @@ export class Claims {
         ? await awaitOverride(
             deps,
             restored,
-            { override, via, readyBy: readyByMs(request) },
+            { override, via, acceptsOldSize, readyBy: readyByMs(request) },
             signal,
           )
         : restored;
@@ -229,7 +229,12 @@ export class Claims {
       signal.throwIfAborted();
       return sandbox;
     } catch (error) {
-      await discardSandbox(deps, claimed, signal.aborted ? 0 : request.keepFailedMs);
+      await discardSandbox(
+        deps,
+        claimed,
+        signal.aborted ? 0 : request.keepFailedMs,
+        request.failedLabels,
+      );
       throw error;
     }
   }
@@ -292,7 +297,12 @@ export class Claims {
         await deps.sandboxes.read(keyOf(created));
       }
     } catch (error) {
-      await discardSandbox(deps, created, signal.aborted ? 0 : request.keepFailedMs);
+      await discardSandbox(
+        deps,
+        created,
+        signal.aborted ? 0 : request.keepFailedMs,
+        request.failedLabels,
+      );
       throw error;
     }
   }
@@ -315,9 +325,10 @@ export async function discardSandbox(
   { sandboxes }: Pick<SandboxDeps, 'sandboxes'>,
   sandbox: Sandbox,
   keepMs: number,
+  labels?: ClaimRequest['failedLabels'],
 ): Promise<void> {
   const reserve = () => ({
-    metadata: { labels: { [LABEL.reservedFailed]: 'true' } },
+    metadata: { labels: { ...labels, [LABEL.reservedFailed]: 'true' } },
     spec: { shutdownTime: timeAfter(Date.now(), keepMs), pauseTime: null },
   });
   try {

@@ -9,7 +9,7 @@ import { keyOf } from '../../../platform/kube/resources.ts';
 import { isOthersImage } from '../admission.ts';
 import type { ClaimRecord } from '../claim-record.ts';
 import type { SandboxDeps } from '../deps.ts';
-import { isFinished, isReady } from '../lifecycle.ts';
+import { isFinished, isReady, startFailureOf } from '../lifecycle.ts';
 import {
   limitOf,
   mainContainerOf,
@@ -112,6 +112,18 @@ export function checkOverride(pool: Pool, override: ContainerOverride): void {
   }
 }
 
+/** The change of QoS class that an override would bring, in words. Kubernetes resizes no pod for that. */
+export function qosChangeOf(
+  pool: Pool,
+  override: ContainerOverride,
+  rule: RequestRule,
+): string | undefined {
+  const pod = templatePodSpecOf(pool);
+  const before = qosClassOf(withMainRequests(pod, rule));
+  const after = qosClassOf(withMainRequests(applyOverride(pod, override), rule));
+  return before === after ? undefined : `it changes the pod's QoS class from ${before} to ${after}`;
+}
+
 /** Why a running member cannot take the change, so that it needs a pod of its own. */
 export function whyNotInPlace(
   pool: Pool,
@@ -119,12 +131,10 @@ export function whyNotInPlace(
   rule: RequestRule,
 ): string | undefined {
   if (override.mustPull) return 'the image has to be pulled with credentials';
+  const qosChange = qosChangeOf(pool, override, rule);
+  if (qosChange) return qosChange;
   const before = templatePodSpecOf(pool);
   const after = applyOverride(before, override);
-  const qosClass = (pod: V1PodSpec) => qosClassOf(withMainRequests(pod, rule));
-  if (qosClass(before) !== qosClass(after)) {
-    return `it changes the pod's QoS class from ${qosClass(before)} to ${qosClass(after)}`;
-  }
   const memory = (pod: V1PodSpec) => limitOf(mainContainerOf(pod), 'memory') || Infinity;
   if (memory(after) < memory(before)) return 'it lowers the memory limit';
   // The pod's default limit was set from the old request.
@@ -137,20 +147,27 @@ export function whyNotInPlace(
 const overrideFailed = (cause?: string, code: ErrorCode = 'startFailed') =>
   new DomainError(code, `The sandbox could not be changed as asked. ${cause}`);
 
+interface AwaitedOverride {
+  readonly override: ContainerOverride;
+  readonly via: ClaimRecord['via'];
+  readonly acceptsOldSize?: boolean;
+  readonly readyBy: number;
+}
+
 /** Resolves once the controller has carried a claim's new image or resources to the pod. */
 export async function awaitOverride(
   deps: Pick<SandboxDeps, 'sandboxes' | 'pods'>,
   claimed: Sandbox,
-  {
-    override,
-    via,
-    readyBy,
-  }: { override: ContainerOverride; via: ClaimRecord['via']; readyBy: number },
+  { override, via, acceptsOldSize, readyBy }: AwaitedOverride,
   signal: AbortSignal,
 ): Promise<Sandbox> {
   // A size that a LimitRange or the node refuses is the caller's mistake. An image may fail by its registry's fault.
   const isCallersFault = via === 'e2b' && override.image === undefined;
   const latest = () => deps.sandboxes.get(keyOf(claimed));
+  const lacksOnlySize = (current: Sandbox): boolean => {
+    const image = deps.pods.get(keyOf(current))?.spec.containers[0]?.image;
+    return image === (override.image ?? image) && !startFailureOf(current);
+  };
   const look = (): Sandbox | undefined => {
     const current = latest();
     if (!current || isFinished(current))
@@ -160,7 +177,8 @@ export async function awaitOverride(
     if (update?.reason === 'InplaceUpdating') return undefined;
     if (update?.reason === 'Failed' && isCallersFault)
       throw overrideFailed(update.message, 'invalid');
-    if (update?.status === 'False') throw overrideFailed(update.message);
+    if (update?.status === 'False' && !(acceptsOldSize && lacksOnlySize(current)))
+      throw overrideFailed(update.message);
     return isReady(current) ? current : undefined;
   };
   const updated = await whenSeen(sandboxChanges(deps, claimed), look, readyBy, signal);

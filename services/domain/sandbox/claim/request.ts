@@ -87,6 +87,8 @@ export interface ClaimRequest {
   readonly annotations: Readonly<Record<string, string>>;
   readonly podAnnotations?: Readonly<Record<string, string>>;
   readonly override?: ContainerOverride;
+  /** Whether a member will do even if Kubernetes does not resize it. Its condition InplaceUpdate then says so. */
+  readonly acceptsOldSize?: boolean;
   /** This and the next four are stored as they are: see ClaimRecord. */
   readonly init: boolean;
   readonly secure: boolean;
@@ -108,6 +110,8 @@ export interface ClaimRequest {
   readonly waitReadyMs: number;
   /** How long a sandbox that failed is kept, so that it can be inspected. */
   readonly keepFailedMs: number;
+  /** Labels by which such a sandbox can be found. */
+  readonly failedLabels?: Readonly<Record<string, string>>;
 }
 
 /** When a sandbox that is made or changed for the request now must be ready. */
@@ -205,7 +209,7 @@ export function claimPatch(
         ...request.annotations,
         // An E2B caller may add annotations, but not change the member's.
         ...(!isTrusted && member.metadata.annotations),
-        // A request to recycle meant nothing on a member, but would now give the sandbox back at once.
+        // A request to recycle that was not enabled on the member must not give the sandbox back at once.
         [ANNOTATION.cleanup]: null,
         [ANNOTATION.claimLabels]: null,
         [ANNOTATION.awaitsClaim]: null,

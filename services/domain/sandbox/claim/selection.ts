@@ -19,7 +19,7 @@ import {
   type PoolList,
 } from '../pool.ts';
 import { overcommitOf } from '../requests.ts';
-import { checkOverride, whyNotInPlace } from './override.ts';
+import { checkOverride, qosChangeOf, whyNotInPlace } from './override.ts';
 import type { ClaimRequest } from './request.ts';
 
 /**
@@ -70,6 +70,9 @@ export function suitablePools(
   const rule = overcommitOf(policies.isolation);
   const suitable = pools.filter((pool) => !whyNotInPlace(pool, override, rule));
   if (suitable.length > 0 || createOnNoStock) return suitable;
+  // Kubernetes will refuse the resize, and with it a change of image.
+  const keepsItsSize = pools.every((pool) => qosChangeOf(pool, override, rule));
+  if (request.acceptsOldSize && keepsItsSize && override.image === undefined) return pools;
   throw new DomainError(
     'invalid',
     `That takes a new pod, since ${whyNotInPlace(pools[0], override, rule)}, but creating one on no stock is switched off`,
