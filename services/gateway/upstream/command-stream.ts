@@ -1,5 +1,9 @@
 import { Readable } from 'node:stream';
-import { MAX_COMMAND_MESSAGE_BYTES } from '../../protocol/runtime/receipts.ts';
+import {
+  MAX_COMMAND_MESSAGE_BYTES,
+  MORE_WERE_SENT,
+  RECEIPT,
+} from '../../protocol/runtime/receipts.ts';
 import type { MessageBody } from '../http/body.ts';
 import type { CommandInterruption } from '../http/exchange.ts';
 
@@ -64,9 +68,11 @@ class WaitingReceipts {
   #bytes = 0;
   #messages = 0;
   #readByMs = 0;
+  /** Whether the runtime has been told that some wait. */
+  #isHolding = false;
   #timer?: NodeJS.Timeout;
 
-  constructor(private readonly send: (count: number) => void) {}
+  constructor(private readonly send: (receipts: string) => void) {}
 
   add(batch: Batch): void {
     const now = performance.now();
@@ -93,7 +99,10 @@ class WaitingReceipts {
       this.#bytes -= oldest.bytes;
       this.#messages -= oldest.messages;
     }
-    if (this.#messages < before) this.send(before - this.#messages);
+    const count = before - this.#messages;
+    if (count === 0 && (this.#isHolding || this.#messages === 0)) return;
+    this.#isHolding = this.#messages > 0;
+    this.send(RECEIPT.repeat(count) + (this.#isHolding ? MORE_WERE_SENT : ''));
   }
 }
 
@@ -112,7 +121,7 @@ export class CommandStream implements MessageBody {
   #isOver = false;
   #isSettled = false;
 
-  constructor(body: MessageBody | Buffer, sendReceipts: (count: number) => void) {
+  constructor(body: MessageBody | Buffer, sendReceipts: (receipts: string) => void) {
     this.#receipts = new WaitingReceipts(sendReceipts);
     this.#source = Buffer.isBuffer(body) ? Readable.from([body]) : body.stream;
     this.stream = new Readable({ read: () => this.#source.resume() });

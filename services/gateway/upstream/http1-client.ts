@@ -9,7 +9,7 @@ import {
   withoutHeaders,
   type HeaderList,
 } from '../../platform/http/headers.ts';
-import { RECEIPT, RECEIPTS_HEADER } from '../../protocol/runtime/receipts.ts';
+import { RECEIPTS_HEADER } from '../../protocol/runtime/receipts.ts';
 import { copyBody, type MessageBody } from '../http/body.ts';
 import {
   interimReplies,
@@ -157,10 +157,10 @@ class Http1Connection {
     setTimeout(() => socket.destroy(), LAST_RECEIPTS_MS).unref();
   };
 
-  readonly sendReceipts = (count: number): void => {
+  readonly sendReceipts = (receipts: string): void => {
     const { socket } = this;
     if (socket.writableLength > MAX_UNREAD_RECEIPTS) socket.destroy();
-    else if (socket.writable) socket.write(RECEIPT.repeat(count));
+    else if (socket.writable) socket.write(receipts);
     this.#hasSentReceipts = true;
   };
 

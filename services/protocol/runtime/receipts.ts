@@ -3,10 +3,13 @@
 // header in its reply. The gateway then writes one empty line on that connection for each message of
 // the reply, in order. An HTTP/1.1 server skips empty lines before a request, so the connection stays usable.
 
-export const RECEIPTS_HEADER = 'sandbar-receipts';
+export const RECEIPTS_HEADER = 'sandbar-output-receipts';
 
 /** The receipt for one message. */
 export const RECEIPT = '\n';
+
+/** Begins a receipt that is held back: its message has left, but the client may not have read it. */
+export const MORE_WERE_SENT = '\r';
 
 /** The largest message of such a reply. It has room for 64 KiB of output, in base64. */
 export const MAX_COMMAND_MESSAGE_BYTES = 128 * 1024;

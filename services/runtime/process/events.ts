@@ -27,6 +27,9 @@ export const noticeEvent = (message: string, isTerminal: boolean): CommandEvent 
 export const lossEvent = (bytes: number, isTerminal: boolean): CommandEvent =>
   noticeEvent(`${bytes} bytes of output were dropped while no client was connected`, isTerminal);
 
+export const repeatEvent = (isTerminal: boolean): CommandEvent =>
+  noticeEvent('a connection broke, so the output that follows may repeat some', isTerminal);
+
 /** Small enough to copy again for each write that is added. */
 const MAX_JOINED_BYTES = 8192;
 
@@ -69,5 +72,5 @@ export function readEnding(ending: EndingRecord): OutputReader<CommandEvent> {
   if (timeoutNotice) events.put(noticeEvent(timeoutNotice, isTerminal));
   events.put({ case: 'end', value: report });
   events.end();
-  return { events, confirm: () => {} };
+  return { events, confirm: () => {}, doubt: () => {} };
 }

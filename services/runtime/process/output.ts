@@ -10,6 +10,8 @@ interface BroadcastOptions<T> {
   readonly budget: UnreadBudget;
   /** What a reader gets in place of unread output that the budget had no room for. */
   readonly describeLoss: (bytes: number) => T;
+  /** What a reader gets ahead of output that an earlier one may have had. */
+  readonly describeRepeat: () => T;
   /** Makes one item of two that nobody is reading, if it can. */
   readonly join?: (earlier: OutputChunk<T>, later: OutputChunk<T>) => T | undefined;
   /** Called for each chunk, in order, once a client has it or it has been dropped. */
@@ -33,6 +35,8 @@ export interface OutputReader<T> {
   readonly events: Mailbox<T>;
   /** Says that the client has one more of the items that were taken. It may come after it has left. */
   confirm(): void;
+  /** Says that the client, which has left, may have had more than was confirmed. */
+  doubt(): void;
 }
 
 /** The place of the last item. */
@@ -54,6 +58,7 @@ export class Broadcast<T> {
   /** The place of the newest item that a reader has been given. */
   #lastQueued = 0;
   #isUnreadFull = false;
+  #mayRepeat = false;
   #end?: { readonly last: T };
   #cancelCutOff?: () => void;
 
@@ -84,17 +89,21 @@ export class Broadcast<T> {
     }
     const events = new Mailbox<T>(() => this.#pace());
     const unconfirmed: number[] = [];
-    const reader = { events, confirm: () => this.#confirm(unconfirmed.shift()!) };
+    const reader = {
+      events,
+      confirm: () => this.#confirm(unconfirmed.shift()!),
+      doubt: () => void (this.#mayRepeat = true),
+    };
     if (signal.aborted) return reader;
     signal.addEventListener('abort', () => this.#detach(events), { once: true });
     this.#readers.set(events, unconfirmed);
     this.#unread.setCharged(false);
 
     const { loss, chunks } = this.#unread;
-    if (loss.bytes > 0) {
-      const { describeLoss, overheadBytes: weight } = this.#options;
-      this.#queue(events, { item: describeLoss(loss.bytes), order: loss.order, weight });
-    }
+    const { describeLoss, describeRepeat, overheadBytes: weight } = this.#options;
+    const notify = (item: T) => this.#queue(events, { item, order: loss.order, weight });
+    if (loss.bytes > 0) notify(describeLoss(loss.bytes));
+    if (this.#mayRepeat && chunks.length > 0) notify(describeRepeat());
     for (const chunk of chunks) this.#queue(events, chunk);
     if (this.#end) this.#close(events);
     this.#pace();
@@ -153,6 +162,7 @@ export class Broadcast<T> {
   }
 
   #confirm(order: number): void {
+    this.#mayRepeat = false;
     this.#unread.removeThrough(order);
     if (order === END) this.#options.onReadToEnd?.();
     this.#pace();

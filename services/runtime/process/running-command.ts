@@ -10,6 +10,7 @@ import {
   joinOutput,
   lossEvent,
   noticeEvent,
+  repeatEvent,
   type CommandEvent,
 } from './events.ts';
 import { Broadcast, type OutputReader } from './output.ts';
@@ -70,6 +71,7 @@ export class RunningCommand {
       budget,
       setFlowing: (flowing) => this.stdio.setFlowing(flowing || this.#flushing),
       describeLoss: (bytes) => lossEvent(bytes, this.stdio.isTerminal),
+      describeRepeat: () => repeatEvent(this.stdio.isTerminal),
       join: joinOutput,
       onGone: (chunk) => this.#release(chunk),
       onLossChange: () => this.#progress.changed(),

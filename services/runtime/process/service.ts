@@ -51,10 +51,10 @@ function planCommand(request: StartRequest, caller: ActingUser, runtime: Runtime
 
 async function* stream(
   pid: number,
-  { events, confirm }: OutputReader<CommandEvent>,
+  { events, confirm, doubt }: OutputReader<CommandEvent>,
   context: HandlerContext,
 ): AsyncGenerator<MessageInitShape<typeof EventResponseSchema>> {
-  const expectReceipt = acceptReceipts(context);
+  const expectReceipt = acceptReceipts(context, doubt);
   expectReceipt();
   yield { event: { event: { case: 'start', value: { pid } } } };
   for await (const event of events.read(keepaliveMs(context), context.signal)) {

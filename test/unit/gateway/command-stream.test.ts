@@ -43,7 +43,7 @@ describe("a command's stream through the gateway", () => {
       if (!runtime.sockets.has(request.socket)) {
         request.socket.on(
           'data',
-          (bytes) => (runtime.receipts += /^\n*/.exec(`${bytes}`)[0].length),
+          (bytes) => (runtime.receipts += /^[\r\n]*/.exec(`${bytes}`)[0].split('\n').length - 1),
         );
       }
       runtime.sockets.add(request.socket);

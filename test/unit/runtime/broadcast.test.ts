@@ -10,10 +10,11 @@ describe("a command's readers", () => {
   let gone: number[];
   let wasReadToEnd: boolean;
 
-  /** Each item weighs 1, and a loss is told as its size, negated. */
+  /** Each item weighs 1, a loss is told as its size, negated, and a repeat as 0. */
   const newBroadcast = (budget: UnreadBudget, backlogBytes = 4) =>
     new Broadcast<number>({
       setFlowing: (value: boolean) => (flowing = value) && onFlow(),
+      describeRepeat: () => 0,
       describeLoss: (bytes) => -bytes,
       onGone: ({ item }) => gone.push(item),
       onReadToEnd: () => (wasReadToEnd = true),
@@ -43,7 +44,7 @@ describe("a command's readers", () => {
       }
       return taken;
     };
-    return { take, confirm: reader.confirm, hangUp: () => hangUp.abort() };
+    return { take, confirm: reader.confirm, doubt: reader.doubt, hangUp: () => hangUp.abort() };
   }
 
   const send = (...items: number[]) => items.forEach((item) => broadcast.send(item, 1));
@@ -103,6 +104,17 @@ describe("a command's readers", () => {
     first.hangUp();
     first.confirm();
     expect(await attach().take(2)).to.eql([2, 3]);
+  });
+
+  it('are told, once, that they may get what one that broke off had', async () => {
+    const first = attach();
+    send(1);
+    await first.take(1, { confirms: false });
+    first.hangUp();
+    first.doubt();
+    expect(await attach().take(2)).to.eql([0, 1]);
+    send(2);
+    expect(await attach().take(1)).to.eql([2]);
   });
 
   it('stop the source when one takes all and confirms nothing', async () => {
