@@ -71,13 +71,14 @@ describe('files', () => {
     });
 
     it('change nothing when the disk is full', async () => {
-      await files().write('/dev/shm/small', 'kept');
-      await sh('fallocate -l $(df -B1 --output=avail /dev/shm | tail -1) /dev/shm/filler');
-      for (const path of ['/dev/shm/small', '/dev/shm/new']) {
+      // /dev is a tmpfs of 64 MiB.
+      await files().write('/dev/full-disk/small', 'kept');
+      await sh('head -c 1G /dev/zero > /dev/full-disk/filler || true');
+      for (const path of ['/dev/full-disk/small', '/dev/full-disk/new']) {
         const error = await rejection(files().write(path, 'x'.repeat(100_000)));
         expect(error).to.be.instanceOf(NotEnoughSpaceError);
       }
-      expect(await sh('cd /dev/shm; rm filler; ls -A; cat small')).to.equal('small\nkept');
+      expect(await sh('cd /dev/full-disk; rm filler; ls -A; cat small')).to.equal('small\nkept');
     });
 
     it('leave one whole version when they race', async () => {

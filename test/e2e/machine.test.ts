@@ -97,7 +97,7 @@ describe('a sandbox with 1 CPU and 256 MiB', () => {
         each.commands.run('while :; do :; done', { background: true });
       const spinners = await Promise.all(pair.map(spin));
       await until(async () => new Set(await Promise.all(pair.map(cpuOf))).size === 2);
-      await Promise.all([...spinners, other, third].map((each) => each.kill()));
+      await Promise.all(spinners.map((each) => each.kill()));
     });
 
     it('has the size that its claim sets, at once', async () => {

@@ -20,9 +20,8 @@ import {
   meminfoBytes,
 } from './proc-files.ts';
 
-/** How old the figures of an idle sandbox get, and how far its use of memory may stray from them. */
-const IDLE_REFRESH_MS = 2000;
-const NOTABLE_BYTES = 2 ** 20;
+/** The CPU time between two samples that shows that something has run. An idle runtime takes less. */
+const NOTABLE_CPU_MS = 3;
 /** The time over which the use of CPUs is averaged. */
 const USE_WINDOW_MS = 400;
 
@@ -50,7 +49,6 @@ export class Machine implements Tenant {
   #memoryBytes = 0;
   #shmBytes?: number;
   #sampled?: { atMs: number; cpuMs: number };
-  #shown = { atMs: -Infinity, cpuMs: -1, chargedBytes: 0 };
 
   /** `membership` is the text of the launcher's /proc/<pid>/cgroup. */
   constructor(
@@ -105,23 +103,15 @@ export class Machine implements Tenant {
     return true;
   }
 
-  /** Takes two cheap readings, and tells whether the files are out of date. */
+  /** Takes one cheap reading, and tells whether the files are out of date. Memory changes only with work. */
   sample(atMs: number): boolean {
-    const cpuMs = this.#cpu.usedMs();
     const last = this.#sampled;
-    this.#sampled = { atMs, cpuMs };
-    if (last && atMs > last.atMs) {
-      const elapsedMs = atMs - last.atMs;
-      const lately = Math.max(cpuMs - last.cpuMs, 0) / elapsedMs;
-      this.use += (lately - this.use) * Math.min(elapsedMs / USE_WINDOW_MS, 1);
-    }
-    // Nothing has run since, as in a frozen sandbox.
-    if (cpuMs === this.#shown.cpuMs) return false;
-    return (
-      isBusy(this) ||
-      atMs - this.#shown.atMs >= IDLE_REFRESH_MS ||
-      Math.abs(this.#memory.chargedBytes() - this.#shown.chargedBytes) >= NOTABLE_BYTES
-    );
+    this.#sampled = { atMs, cpuMs: this.#cpu.usedMs() };
+    if (!last) return true;
+    const workedMs = Math.max(this.#sampled.cpuMs - last.cpuMs, 0);
+    const elapsedMs = Math.max(atMs - last.atMs, 1);
+    this.use += (workedMs / elapsedMs - this.use) * Math.min(elapsedMs / USE_WINDOW_MS, 1);
+    return workedMs >= NOTABLE_CPU_MS || isBusy(this);
   }
 
   /** Writes the files that follow the container's use. */
@@ -129,11 +119,6 @@ export class Machine implements Tenant {
     return this.#oneAtATime(async () => {
       const { meminfo, stat } = this.deps.node;
       const memory = this.#memory.breakdown();
-      this.#shown = {
-        atMs: performance.now(),
-        cpuMs: this.#sampled?.cpuMs ?? -1,
-        chargedBytes: memory.usedBytes + memory.cacheBytes,
-      };
       const activity = {
         ...this.#cpu.times(),
         cpus: this.count,

@@ -14,8 +14,8 @@ import { NodeFiles } from './node.ts';
 import { CpuLoads, isBusy, isPlaced } from './placement.ts';
 
 const LOOK_MS = 200;
-/** How often a size is read unasked. Nothing tells of a change in the CPUs that a container may have. */
-const ROUTINE_MS = 10_000;
+/** How often all is read anew. Nothing tells of a change in the CPUs that a container may have. */
+const ROUTINE_MS = 20_000;
 /** Bounds on the work of balancing. */
 const LEAST_STAY_MS = 1000;
 const MOVES_PER_LOOK = 4;

@@ -81,18 +81,14 @@ export class MemoryCgroup {
     return bytes > 0 && bytes < NO_LIMIT_FROM_BYTES ? bytes : Infinity;
   }
 
-  /** All that counts against the limit. */
-  chargedBytes(): number {
-    return Number(this.#read(this.#isV2 ? 'memory.current' : 'memory.usage_in_bytes'));
-  }
-
   usage(stat = this.#read('memory.stat')): MemoryUsage {
     const field = (name: string) => cgroupField(stat, name);
     const droppable = this.#isV2
       ? field('file') - field('shmem') + field('slab_reclaimable')
       : field('total_cache') - field('total_shmem');
     const cacheBytes = Math.max(droppable, 0);
-    return { usedBytes: Math.max(this.chargedBytes() - cacheBytes, 0), cacheBytes };
+    const allBytes = Number(this.#read(this.#isV2 ? 'memory.current' : 'memory.usage_in_bytes'));
+    return { usedBytes: Math.max(allBytes - cacheBytes, 0), cacheBytes };
   }
 
   breakdown(): MemoryBreakdown {
