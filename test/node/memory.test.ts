@@ -43,6 +43,9 @@ describe('a command over the memory limit', () => {
     });
     await killsOneByOne(sandbox);
     await losesOnlyTheCommand(sandbox, RESIZED_MIB);
+    expect(await sh(sandbox, 'grep MemTotal /proc/meminfo')).to.include(
+      ` ${RESIZED_MIB * 1024} kB`,
+    );
   });
 
   it('dies alone in a container that was restarted', async () => {
