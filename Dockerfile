@@ -2,6 +2,12 @@
 
 # Debian, with Node 24 and npm.
 ARG NODE_IMAGE=node:24-trixie-slim
+# The Debian packages that the `-full` targets add to `base`: mostly headers, for building from source.
+ARG FULL_PACKAGES="autoconf automake default-libmysqlclient-dev imagemagick iptables \
+  libbluetooth-dev libbz2-dev libcurl4-openssl-dev libdb-dev libevent-dev libgdbm-dev \
+  libglib2.0-dev libgmp-dev libjpeg-dev libkrb5-dev liblzma-dev libmagickwand-dev libmaxminddb-dev \
+  libncurses-dev libpng-dev libpq-dev libreadline-dev libsqlite3-dev libtool libwebp-dev \
+  libxml2-dev libxslt1-dev libyaml-dev mercurial nftables python3-tk subversion tk-dev uuid-dev"
 
 FROM ${NODE_IMAGE} AS packages
 WORKDIR /src
@@ -100,9 +106,28 @@ WORKDIR /home/user
 ENTRYPOINT []
 CMD ["sleep", "infinity"]
 
-FROM base AS code-interpreter
-COPY services/interpreter/image /tmp/image
-RUN cd /tmp/image && bash install.sh && rm -r /tmp/image
+FROM base AS base-full
+ARG FULL_PACKAGES
+RUN apt-get update \
+  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $FULL_PACKAGES \
+  && rm -r /var/lib/apt/lists/*
+
+FROM base AS interpreter-libraries
+COPY services/interpreter/image/libraries /tmp/install
+RUN sh /tmp/install/install.sh && rm -r /tmp/install
+
+FROM interpreter-libraries AS code-interpreter-full
+ARG FULL_PACKAGES
+COPY services/interpreter/image/libraries/pip-install.sh services/interpreter/image/full/libraries \
+  /tmp/install/
+RUN sh /tmp/install/install.sh $FULL_PACKAGES && rm -r /tmp/install
+COPY services/interpreter/image/files services/interpreter/image/full/files /opt/sandbar/
+COPY --from=bundles /src/build/interpreter.mjs /opt/sandbar/
+ENV JAVA_HOME=/usr/lib/jvm/default
+CMD ["node", "/opt/sandbar/interpreter.mjs"]
+
+FROM interpreter-libraries AS code-interpreter
+COPY services/interpreter/image/files /opt/sandbar/
 COPY --from=bundles /src/build/interpreter.mjs /opt/sandbar/
 CMD ["node", "/opt/sandbar/interpreter.mjs"]
 

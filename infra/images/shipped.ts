@@ -30,10 +30,16 @@ const BUNDLE = ['package.json', 'package-lock.json', 'tsconfig.json', 'scripts/b
 
 const TABLE = {
   sandbar: { repository: 'sandbar', sources: [...BUNDLE, 'services'] },
-  base: { repository: 'sandbar-base', sources: [], template: { name: 'base' } },
+  base: {
+    repository: 'sandbar-base',
+    sources: [],
+    fullTarget: 'base-full',
+    template: { name: 'base' },
+  },
   'code-interpreter': {
     repository: 'sandbar-code-interpreter',
     sources: [...BUNDLE, 'services/platform', 'services/protocol', 'services/interpreter'],
+    fullTarget: 'code-interpreter-full',
     template: { name: 'code-interpreter-v1', readyPort: PORTS.sandbox.interpreter },
   },
   desktop: {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import pLimit from 'p-limit';
-import { envChanges, needsNewKernel, type EnvVariables } from './env.ts';
+import type { EnvVariables } from './env.ts';
 import { InterpreterError } from './errors.ts';
 import {
   errorEvent,
@@ -29,10 +29,10 @@ interface Execution {
 export class CodeContext {
   readonly id = randomUUID();
   private kernel?: Kernel;
-  /** The sandbox's variables as the kernel has them. A warm kernel starts before there are any. */
-  private kernelEnv: EnvVariables = {};
-  /** Whether the kernel was started ahead, and no caller has come yet. */
-  private isWarm = false;
+  /** The kernel, while it was started ahead and no caller has come yet. */
+  private warmKernel?: Kernel;
+  /** The first caller's check of the warm kernel. Later callers wait for it too. */
+  private adoption?: Promise<void>;
   private closed = false;
   private readonly oneAtATime = pLimit(1);
 
@@ -46,25 +46,25 @@ export class CodeContext {
 
   /** Starts its kernel before the sandbox has variables. */
   async warmUp(): Promise<void> {
-    await this.start({});
-    this.isWarm = true;
+    this.warmKernel = await this.start({});
   }
 
-  /**
-   * The kernel, once it is ready. One that has ended, or would ignore the sandbox's variables, is
-   * replaced.
-   */
+  /** Drops the warm kernel if it would ignore the sandbox's variables. */
+  private async adopt(kernel: Kernel, sandboxEnv: EnvVariables): Promise<void> {
+    if (kernel.endReason || (await kernel.adopt(sandboxEnv)) || kernel !== this.kernel) return;
+    kernel.stop("it started without the sandbox's variables");
+    this.kernel = undefined;
+  }
+
+  /** The kernel, once it is ready. One that has ended is replaced. */
   private async start(sandboxEnv: EnvVariables): Promise<Kernel> {
+    if (this.warmKernel) this.adoption = this.adopt(this.warmKernel, sandboxEnv);
+    this.warmKernel = undefined;
+    await this.adoption;
     if (this.closed) throw new InterpreterError('notFound', `Context ${this.id} was removed`);
-    if (this.isWarm && needsNewKernel(sandboxEnv)) {
-      this.kernel?.stop("it started without the sandbox's variables");
-      this.kernel = undefined;
-    }
-    this.isWarm = false;
     if (!this.kernel || this.kernel.endReason) {
       this.loss = this.kernel?.endReason ?? this.loss;
       this.kernel = new Kernel(this.spec, this.cwd, sandboxEnv);
-      this.kernelEnv = sandboxEnv;
     }
     const { kernel } = this;
     await kernel.ready;
@@ -76,7 +76,7 @@ export class CodeContext {
    * status happens here.
    */
   async prepare(execution: Execution): Promise<PreparedExecution> {
-    if (!this.spec.bundled && Object.keys(execution.env).length > 0) {
+    if (!this.spec.takesVariables && Object.keys(execution.env).length > 0) {
       throw new InterpreterError(
         'invalid',
         `The ${this.language} kernel cannot take variables for one execution. Set them on the sandbox.`,
@@ -118,8 +118,7 @@ export class CodeContext {
     if (signal.aborted) return;
 
     // Variables travel beside the code, never in it.
-    const metadata = { sandbar: { sandboxEnv: envChanges(this.kernelEnv, sandboxEnv), env } };
-    this.kernelEnv = sandboxEnv;
+    const metadata = { sandbar: { sandboxEnv: kernel.takeEnvChanges(sandboxEnv), env } };
     const forward: OutputHandler = async (message) => {
       const event = toEvent(message, new Date());
       if (event) await emit(event);

@@ -29,11 +29,16 @@ export const envChanges = (had: EnvVariables, wanted: EnvVariables): EnvVariable
  * The variables that the loader, libc, Python, Node or a library that is loaded with a kernel reads
  * only once.
  */
-const READ_AT_START =
-  /^(PYTHON|IPYTHON|JUPYTER|MPL|MATPLOTLIB|NPY_|NUMEXPR_|OMP_|OPENBLAS_|MKL_|NODE_|UV_THREADPOOL|OPENSSL_|SSL_CERT_|LD_|MALLOC_|GLIBC_|LC_|XDG_|(LANG|LANGUAGE|TZ|HOME|TMPDIR)$)/;
+const READ_AT_START = new RegExp(
+  [
+    '^(LD|MALLOC|GLIBC|LC|XDG|OPENSSL|SSL_CERT|RES)_',
+    '^(LANG|LANGUAGE|LOCPATH|TZ|TZDIR|HOME|TMPDIR|TMP|TEMP|LOCALDOMAIN|HOSTALIASES)$',
+    '^(PYTHON|IPYTHON|JUPYTER|MPL|MATPLOTLIB|(PILLOW|NPY|NUMEXPR|OMP|OPENBLAS|MKL)_)',
+    '^((NODE|UV_THREADPOOL|UV_USE|ICU)_|(NO|FORCE)_COLOR$)',
+  ].join('|'),
+);
 
-/** Whether a kernel that started without these variables would ignore one of them. */
-export const needsNewKernel = (env: EnvVariables): boolean =>
-  Object.keys(envChanges(process.env as EnvVariables, env)).some((name) =>
-    READ_AT_START.test(name),
-  );
+/** Whether a kernel that started with `had` cannot be brought to `wanted` by setting variables. */
+export const needsNewKernel = (had: EnvVariables, wanted: EnvVariables): boolean =>
+  Object.keys(had).some((name) => !(name in wanted)) ||
+  Object.keys(envChanges(had, wanted)).some((name) => READ_AT_START.test(name));

@@ -8,6 +8,8 @@ export const INTERPRETER_LIMITS = {
   /** Output that waits for a slow caller, from a kernel that cannot be made to wait itself. */
   unreadBytes: 32 * 2 ** 20,
   kernelStartMs: 50_000,
+  /** How long the login may take that shows whether a warm kernel will do. After that it is replaced. */
+  loginMs: 5000,
   /** How long interrupted code may go on before its kernel is killed. */
   interruptMs: 10_000,
 } as const;

@@ -164,7 +164,7 @@ async function warmUp(contexts: CodeContexts): Promise<void> {
 
 /**
  * Runs the server. `lastStatus` is the exit status of the server before this one, from
- * image/supervise.sh.
+ * image/files/supervise.sh.
  */
 export async function serveInterpreter([lastStatus]: string[]): Promise<void> {
   const contexts = new CodeContexts(lastStatus && `its server exited with status ${lastStatus}`);

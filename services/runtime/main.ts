@@ -3,6 +3,7 @@ import { access, readFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { PORTS } from '../../crds/ports.ts';
+import { parseEnviron, withoutKubernetes } from '../protocol/runtime/environment.ts';
 import { decodeInitKey } from '../protocol/runtime/init.ts';
 import {
   IDENTITY_FILE,
@@ -22,7 +23,6 @@ import { Runtime } from './runtime.ts';
 import { writeSandboxFiles } from './sandbox-files.ts';
 import { isRestoring, SupervisorLink } from './supervisor/link.ts';
 import { readTemplateFile } from './template.ts';
-import { parseEnviron, withoutKubernetes } from './variables.ts';
 import { warmUp } from './warm-up.ts';
 
 /** Long enough for the sandbox's first command to go ahead of the background work. */

@@ -94,6 +94,8 @@ describe('the base image', () => {
   it('has the usual tools', async () => {
     await output('python -V && python3 -V && node -v && curl -V && pgrep -V');
     await output('test -x "$(git --exec-path)/git-daemon"');
+    await output('which file g++ gh gpg ip jq make patch ping socat ssh unzip wget xz yarn zip');
+    await output("echo '#include <Python.h>' | gcc -E $(python3-config --includes) - >/dev/null");
   });
 
   it('lets `user` install with pip and npm @long', async () => {

@@ -3,6 +3,7 @@ import { expect } from 'chai';
 import { PORTS } from '../../crds/ports.ts';
 import { INTERPRETER_LIMITS } from '../../services/interpreter/limits.ts';
 import { rejection, until } from '../support/until.ts';
+import { CHART_SET_UP, CHARTS } from './interpreter-charts.ts';
 import { output, routeTo, tokenOf } from './runtime-client.ts';
 
 const AWKWARD = `'"\\ $(id) \`id\` \${x} !!\n\té😀\u2028`;
@@ -49,13 +50,35 @@ describe('the code interpreter', () => {
     return logs.stdout.join('');
   };
 
-  it('gives the first cell the variables that are read only at a start @long', async () => {
-    const other = await Sandbox.create({ envs: { PYTHONPATH: '/opt/mine' } });
-    const { text } = await other
-      .runCode('import sys; "/opt/mine" in sys.path')
-      .finally(() => other.kill());
-    expect(text).to.equal('True');
+  it('starts each kernel as a login would, also one that was warm @long', async () => {
+    const envs = { KIT: '/opt/kit', PATH: '/opt/mine:/usr/local/bin:/usr/bin:/bin' };
+    const other = await Sandbox.create({ envs: { ...envs, PYTHONPATH: '/opt/mine' } });
+    const run = async (language: string, code: string) =>
+      (await other.runCode(code, { language })).logs.stdout.join('').trim();
+    try {
+      const profile =
+        'export PATH=$KIT/bin:$PATH TZ=Asia/Tokyo; umask 027; greet() { echo hi; }; cd /';
+      await other.files.write('/etc/profile.d/kit.sh', profile, { user: 'root' });
+      const report = 'echo $USER $LOGNAME $HOME $(id -G) $(umask) $(date +%Z) $LANG $PATH';
+      const expected = await output(other, report, { user: 'root' });
+      expect(expected).to.match(/^root root .* 0027 JST C.UTF-8 \/opt\/kit\/bin:\/opt\/mine:/);
+      const cells = {
+        python: `import os; os.system('${report}')`,
+        javascript: `require('child_process').execSync('${report}', { stdio: 'inherit' })`,
+        bash: report,
+      };
+      for (const [language, code] of Object.entries(cells)) {
+        expect(await run(language, code), language).to.equal(expected);
+      }
+      expect(
+        await run('python', 'import sys; print("/opt/mine" in sys.path, os.getcwd())'),
+      ).to.equal('True /home/user');
+      expect(await run('bash', 'greet; pwd')).to.equal('hi\n/home/user');
+    } finally {
+      await other.kill();
+    }
   });
+
   const post = (path: string, body: unknown, token = tokenOf(sandbox)) =>
     fetch(process.env.E2B_SANDBOX_URL + path, {
       method: 'POST',
@@ -65,10 +88,13 @@ describe('the code interpreter', () => {
   const kernels = async () => (await root('ls /run/sandbar-kernels')).split('\n').length;
 
   it('is handed out with Python and JavaScript running', async () => {
-    expect(await kernels()).to.equal(2);
+    const warm = await root('ls /run/sandbar-kernels');
+    expect(warm.split('\n')).to.have.length(2);
     const contexts = await sandbox.listCodeContexts();
     expect(contexts.map(({ language }) => language)).to.eql(['python', 'javascript']);
     expect(await sandbox.runCode('1 + 1')).to.include({ text: '2', executionCount: 1 });
+    await sandbox.runCode('1', { language: 'js' });
+    expect(await root('ls /run/sandbar-kernels'), 'the kernels were replaced').to.equal(warm);
   });
 
   it('runs no code without the access token', async () => {
@@ -209,6 +235,30 @@ print(*found)`;
       );
     });
 
+    it('keeps every column of a DataFrame, whatever its name or its type', async () => {
+      const code = `
+        columns = [pd.array([1, None]), pd.Categorical(["x", None]), pd.to_timedelta(["1h", None]), [{3}, None]]
+        pd.concat(map(pd.Series, columns), axis=1, keys=["a", "a", 1, "set"])`;
+      expect((await results(code))[0]!.data).to.eql({
+        a: [1, null],
+        'a.1': ['x', null],
+        1: ['0 days 01:00:00', null],
+        set: [[3], null],
+      });
+    });
+
+    it('gives a list or a dict as JSON too, where JSON can hold it', async () => {
+      const [dict] = await results('import numpy; {1: numpy.arange(2), "x": [float("nan")]}');
+      expect(dict!.json).to.eql({ 1: [0, 1], x: [null] });
+      expect((await results('[print]'))[0]!.json).to.equal(undefined);
+    });
+
+    it("follows the time zone of an execution's variables", async () => {
+      const code = 'import time; print(time.strftime("%Z"))';
+      expect(await stdout(code, { envs: { TZ: 'Asia/Tokyo' } })).to.equal('JST\n');
+      expect(await stdout(code)).to.equal('UTC\n');
+    });
+
     it('says so when a DataFrame is too large to have data', async () => {
       const { results, logs } = await sandbox.runCode('pd.DataFrame({"a": range(1_000_001)})');
       expect(results[0]!.formats()).to.eql(['html']);
@@ -239,6 +289,55 @@ print(*found)`;
         y_unit: 'W',
         elements: [{ label: 'load', points }],
       });
+    });
+
+    it('reads everyday charts, and warns of nothing @long', async () => {
+      await stdout(CHART_SET_UP);
+      // Drawing the pictures would take most of the time.
+      const show = 'display(plt.gcf(), exclude=["image/png"]); plt.close("all")';
+      for (const [code, expected] of Object.entries(CHARTS)) {
+        const { results, logs, error } = await sandbox.runCode(`${code}\n${show}`);
+        expect([error, ...logs.stderr], code).to.eql([undefined]);
+        const { chart } = results[0]!;
+        if (expected === null) {
+          expect(chart, code).to.equal(undefined);
+          continue;
+        }
+        const plots = Array.isArray(expected) ? chart!.elements : [chart];
+        expect(plots, code).to.have.length([expected].flat().length);
+        [expected].flat().forEach((each, i) => expect(plots[i], code).to.deep.include(each));
+      }
+    });
+
+    it('has a glyph for Chinese, Japanese, Korean and emoji, whatever the font @long', async () => {
+      const draw = 'plt.title("销售 ひらがな 한글 📈 −1", weight="bold"); plt.plot([-1, 1])';
+      const choices = [
+        '',
+        'import seaborn; seaborn.set_theme()',
+        'plt.rcParams["font.sans-serif"] = ["SimHei"]',
+        'plt.rcParams["font.family"] = "Times New Roman"',
+      ];
+      for (const choice of choices) {
+        const code = `import matplotlib.pyplot as plt\nwith plt.rc_context():\n  ${choice}\n  ${draw}; plt.show()`;
+        const { results, logs, error } = await sandbox.runCode(code);
+        expect([error, results.length, ...logs.stderr], choice).to.eql([undefined, 1]);
+      }
+      // matplotlib warns of each missing glyph.
+      const script = `import matplotlib.pyplot as plt; ${draw}; plt.savefig("/tmp/cjk.pdf")`;
+      await output(sandbox, 'python -W error::UserWarning -c "$SCRIPT"', {
+        envs: { SCRIPT: script },
+      });
+    });
+
+    it('has the everyday libraries, and shows a plotly figure @long', async () => {
+      const code = `
+        import aiohttp, bs4, docx, openpyxl, requests, scipy.stats, sklearn.cluster, sympy
+        import pandas, plotly.express
+        pandas.DataFrame({"x": [7]}).to_excel("/tmp/a.xlsx")
+        plotly.express.bar(pandas.read_excel("/tmp/a.xlsx"), y="x").show()`;
+      const { results, logs, error } = await sandbox.runCode(code);
+      expect([error, ...logs.stderr]).to.eql([undefined]);
+      expect(results.at(-1)!.extra).to.have.property('application/vnd.plotly.v1+json');
     });
 
     it('reads each kind of chart in a figure', async () => {

@@ -1,11 +1,18 @@
 import type { ChildProcess } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAwake } from '../../protocol/runtime/awake.ts';
 import { spawnTied } from '../child.ts';
-import type { EnvVariables } from '../env.ts';
+import { envChanges, needsNewKernel, type EnvVariables } from '../env.ts';
 import { InterpreterError } from '../errors.ts';
 import { INTERPRETER_LIMITS } from '../limits.ts';
+import {
+  envAfterLogin,
+  envBeforeLogin,
+  loginArguments,
+  parseLoginEnv,
+  withPathCopy,
+} from '../login.ts';
 import { describeKillOf, offerToOomKiller, RecentOomKills } from '../memory.ts';
 import { KernelClient, type OutputHandler } from './client.ts';
 import { launchCommand, type Kernelspec } from './kernelspec.ts';
@@ -30,21 +37,49 @@ export class Kernel {
   private client?: KernelClient;
   private stderrTail = '';
   private lostOutput = false;
+  /** What `adopt` found missing, until an execution has set it. */
+  private missingEnv: EnvVariables = {};
 
   constructor(
     private readonly spec: Kernelspec,
-    cwd: string,
-    env: EnvVariables,
+    private readonly cwd: string,
+    /** The sandbox's variables as the kernel has them. */
+    private sandboxEnv: EnvVariables,
   ) {
     const { kernelStartMs } = INTERPRETER_LIMITS;
     const cancel = afterAwake(kernelStartMs, () => this.stop(`no answer in ${kernelStartMs} ms`));
-    this.ready = this.launch(cwd, env)
+    this.ready = this.launch()
       .catch((error: Error) => {
         this.stop(error.message);
         const message = `The ${spec.name} kernel did not start: ${this.endReason}\n${this.stderrTail}`;
         throw new InterpreterError('kernelEnded', message.trim());
       })
       .finally(cancel);
+  }
+
+  /**
+   * Makes a kernel that started before the sandbox had variables like one that starts now. False if
+   * it cannot be.
+   */
+  async adopt(sandboxEnv: EnvVariables): Promise<boolean> {
+    try {
+      const had = parseLoginEnv(readFileSync(`/proc/${this.process?.pid}/environ`, 'utf8'));
+      const wanted = await envAfterLogin(this.cwd, sandboxEnv);
+      this.missingEnv = envChanges(had, wanted);
+      this.sandboxEnv = sandboxEnv;
+      return !needsNewKernel(had, wanted);
+    } catch {
+      // If the profile is at fault, a new kernel's start says how.
+      return false;
+    }
+  }
+
+  /** The variables to set for good before the next code runs. A fork has others than its source. */
+  takeEnvChanges(sandboxEnv: EnvVariables): EnvVariables {
+    const changes = { ...this.missingEnv, ...envChanges(this.sandboxEnv, sandboxEnv) };
+    this.missingEnv = {};
+    this.sandboxEnv = sandboxEnv;
+    return changes;
   }
 
   /** Runs code to its end. Aborting interrupts it, and kills the kernel if that does not help. */
@@ -95,8 +130,9 @@ export class Kernel {
     rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  private async launch(cwd: string, sandboxEnv: EnvVariables): Promise<void> {
-    const { bundled } = this.spec;
+  private async launch(): Promise<void> {
+    const { cwd } = this;
+    const { bundled, language } = this.spec;
     const connection = await newConnection(bundled ? 'ipc' : 'tcp', this.dir);
     if (this.endReason) throw this.endedError();
     if (!existsSync(cwd)) throw new Error(`its cwd ${cwd} does not exist`);
@@ -104,13 +140,12 @@ export class Kernel {
     const file = `${this.dir}/connection.json`;
     mkdirSync(this.dir, { recursive: true, mode: 0o700 });
     writeFileSync(file, JSON.stringify(connection));
-    const { argv, env } = launchCommand(this.spec, file, {
-      ...(process.env as EnvVariables),
-      ...sandboxEnv,
-    });
-    this.process = spawnTied(argv, {
+    const { argv, env } = launchCommand(this.spec, file, envBeforeLogin(this.sandboxEnv));
+    // The bash kernel's own shell logs in, so that cells have the profile's functions too.
+    const logsIn = bundled && language === 'bash';
+    this.process = spawnTied(logsIn ? argv : ['/bin/bash', ...loginArguments(cwd, argv)], {
       cwd,
-      env,
+      env: withPathCopy(env),
       detached: true,
       stdio: ['ignore', 'ignore', 'pipe'],
     })

@@ -4,13 +4,14 @@ import * as z from 'zod';
 import type { EnvVariables } from '../env.ts';
 import { InterpreterError } from '../errors.ts';
 
-// Jupyter's own order, with the home of each of the sandbox's two users.
+// Jupyter's own order, with the home of each of the sandbox's two users. The image's kernels come last.
 const DATA_DIRS = [
   ...(process.env.JUPYTER_PATH?.split(':') ?? []),
   '/root/.local/share/jupyter',
   '/home/user/.local/share/jupyter',
   '/usr/local/share/jupyter',
   '/usr/share/jupyter',
+  '/opt/sandbar',
 ];
 
 const KernelJson = z.object({
@@ -18,7 +19,9 @@ const KernelJson = z.object({
   language: z.string().default(''),
   env: z.record(z.string(), z.string()).default({}),
   interrupt_mode: z.enum(['signal', 'message']).default('signal'),
-  metadata: z.object({ sandbar: z.boolean().optional() }).default({}),
+  metadata: z
+    .object({ sandbar: z.boolean().optional(), sandbar_variables: z.boolean().optional() })
+    .default({}),
 });
 
 /** How to start one kind of kernel, from its `kernel.json`. */
@@ -29,11 +32,10 @@ export interface Kernelspec {
   readonly language: string;
   readonly env: EnvVariables;
   readonly interruptMode: 'signal' | 'message';
-  /**
-   * Whether it is one of the image's own, which speak IPC, take variables in metadata, and drop no
-   * output.
-   */
+  /** Whether it is one of Sandbar's own, which speak IPC and drop no output. */
   readonly bundled: boolean;
+  /** Whether it sets the variables in a request's metadata. */
+  readonly takesVariables: boolean;
 }
 
 /** A kernelspec, or what is wrong with it. A broken one matters only to those who ask for it. */
@@ -43,7 +45,9 @@ export function parseKernelspec(name: string, dir: string, json: string): Instal
   try {
     const { argv, language, env, interrupt_mode, metadata } = KernelJson.parse(JSON.parse(json));
     const bundled = metadata.sandbar ?? false;
-    return { name, dir, argv, language, env, interruptMode: interrupt_mode, bundled };
+    const takesVariables = metadata.sandbar_variables ?? bundled;
+    const interruptMode = interrupt_mode;
+    return { name, dir, argv, language, env, interruptMode, bundled, takesVariables };
   } catch (error) {
     const cause = error instanceof z.ZodError ? z.prettifyError(error) : 'it is not JSON';
     return { name, problem: `${dir}/kernel.json is invalid: ${cause}` };

@@ -21,6 +21,7 @@ import {
   type CellOutcome,
   type Evaluator,
 } from './evaluator.ts';
+import { startJava } from './java.ts';
 
 /** Starts this bundle again, as the evaluator for JavaScript or TypeScript. */
 function startJavaScript(secret: string, language: string): Evaluator {
@@ -36,6 +37,12 @@ function startJavaScript(secret: string, language: string): Evaluator {
       return outcome;
     },
   };
+}
+
+function startEvaluator(language: string, secret: string, dir: string): Evaluator {
+  if (language === 'bash') return startBash(secret, dir);
+  if (language === 'java') return startJava(secret);
+  return startJavaScript(secret, language);
 }
 
 type Publish = (type: string, content: object) => Promise<void>;
@@ -73,7 +80,7 @@ function forwardOutput(
   };
 }
 
-/** A Jupyter kernel for JavaScript, TypeScript or bash, with the requests that the server makes. */
+/** A Jupyter kernel for JavaScript, TypeScript, Java or bash, with the requests that the server makes. */
 export async function runKernel([language = '', connectionFile = '']: string[]): Promise<void> {
   const connection = JSON.parse(readFileSync(connectionFile, 'utf8')) as KernelConnection;
   const { key } = connection;
@@ -90,10 +97,7 @@ export async function runKernel([language = '', connectionFile = '']: string[]):
   const publish: Publish = (type, content) =>
     broadcast(encodeMessage(key, { type, content, parent }));
   const secret = randomUUID();
-  const evaluator =
-    language === 'bash'
-      ? startBash(secret, dirname(connectionFile))
-      : startJavaScript(secret, language);
+  const evaluator = startEvaluator(language, secret, dirname(connectionFile));
   const evaluate = forwardOutput(evaluator, secret, publish);
 
   async function execute({ content, metadata }: JupyterMessage): Promise<object> {

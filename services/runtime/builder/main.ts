@@ -1,10 +1,10 @@
 // Carries out one call of a template's build, inside the build's sandbox. It needs nothing from the image.
 import { rmSync } from 'node:fs';
 import { SEALED_ENV_FILE, type BuilderCall } from '../../protocol/runtime/build.ts';
+import { parseEnviron } from '../../protocol/runtime/environment.ts';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
 import { toRuntimeError } from '../errors.ts';
 import { readTemplateFile, writeTemplateFile } from '../template.ts';
-import { parseEnviron } from '../variables.ts';
 import { applyBuilderCall } from './steps.ts';
 
 // The launcher hands the environment over as arguments, since it is not meant for our Node.

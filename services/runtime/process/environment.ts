@@ -1,8 +1,9 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { parseEnvironmentFile } from '../../protocol/runtime/environment.ts';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
 import { resolvePath, type ActingUser, type User } from '../users.ts';
-import { parseEnvironmentFile, type Variables } from '../variables.ts';
+import type { Variables } from '../variables.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 

@@ -68,7 +68,7 @@ describe('sandbar images', () => {
     expect(calls('docker|buildx|build')[1]).to.include.members([
       '--push',
       `--tag=${pushed[1]}`,
-      '--target=base',
+      '--target=base-full',
       '--platform=linux/amd64,linux/arm64',
       '--build-arg=A=$(b) c',
     ]);

@@ -82,8 +82,8 @@ describe('a kernelspec', () => {
 describe('zeromq', () => {
   it('is the same release in the image as the one whose types are checked', () => {
     const manifest = (path: string) => JSON.parse(readFileSync(path, 'utf8'));
-    expect(manifest('services/interpreter/image/package.json').dependencies.zeromq).to.equal(
-      manifest('package.json').devDependencies.zeromq,
-    );
+    expect(
+      manifest('services/interpreter/image/libraries/package.json').dependencies.zeromq,
+    ).to.equal(manifest('package.json').devDependencies.zeromq);
   });
 });

@@ -9,7 +9,7 @@ import {
   parseEnviron,
   parseEnvironmentFile,
   withoutKubernetes,
-} from '../../../services/runtime/variables.ts';
+} from '../../../services/protocol/runtime/environment.ts';
 
 const SEEDED = { seed: 49983 };
 const word = fc.stringMatching(/^[a-z][a-z0-9_]{0,8}$/);

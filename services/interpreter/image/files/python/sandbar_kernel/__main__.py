@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import sysconfig
+import time
 from contextlib import contextmanager, nullcontext
 
 from ipykernel.ipkernel import IPythonKernel
@@ -18,6 +19,7 @@ def temporary_env(env):
     before = {name: os.environ.get(name) for name in env}
     try:
         os.environ.update(env)
+        time.tzset()
         yield
     finally:
         for name, value in before.items():
@@ -25,6 +27,7 @@ def temporary_env(env):
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        time.tzset()
 
 
 class PythonKernel(IPythonKernel):

@@ -1,4 +1,4 @@
-"""What a result holds besides IPython's own formats: table data, chart data and saved images."""
+"""What a result holds besides IPython's own formats: table data, chart data, JSON and saved images."""
 
 import functools
 import os
@@ -8,7 +8,10 @@ from IPython.core.formatters import BaseFormatter
 from IPython.display import display
 from PIL import Image
 
+from . import pandas_index
 from .values import MAX_VALUES, TooManyValues, plain
+
+MAX_JSON_BYTES = 16 * 2**20
 
 
 def is_instance(value, module, name):
@@ -21,7 +24,29 @@ def table_data(value):
         return None
     if value.size > MAX_VALUES:
         raise TooManyValues
-    return {str(name): plain(column.tolist()) for name, column in value.items()}
+    data = {}
+    for name, column in value.items():
+        # Columns may share a name. They are told apart as `read_csv` does it.
+        key, copies = str(name), 0
+        while key in data:
+            copies += 1
+            key = f"{name}.{copies}"
+        data[key] = plain(column.tolist())
+    return data
+
+
+def json_data(value):
+    """A list or a dict as JSON has it, unless it holds what JSON cannot, or is too large."""
+    import orjson
+
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
+    except TypeError:
+        return None
+    if len(text) > MAX_JSON_BYTES:
+        print("This result has no `json`: it is larger than 16 MiB", file=sys.stderr)
+        return None
+    return orjson.loads(text)
 
 
 def chart_data(value):
@@ -63,4 +88,7 @@ def install(shell):
     formats = shell.display_formatter
     for kind in (formatter("data", table_data), formatter("chart", chart_data)):
         formats.formatters[kind.format_type] = kind(parent=formats)
+    for kind in (list, dict):
+        formats.formatters["application/json"].for_type(kind, json_data)
+    pandas_index.install()
     show_saved_images()
