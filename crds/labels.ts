@@ -28,6 +28,8 @@ export const LABEL = {
   builtBy: 'sandbar.dev/built-by',
   builtTemplate: 'sandbar.dev/built-template',
   builtTag: 'sandbar.dev/built-tag',
+  /** `true` on each tag of a template that its team has published. */
+  published: 'sandbar.dev/published',
   /** On a Checkpoint: which steps its files are the result of. */
   buildCache: 'sandbar.dev/build-cache',
   /** `true` on the pod that a build runs in. */
@@ -121,6 +123,8 @@ export const ANNOTATION = {
   build: 'sandbar.dev/build',
   /** On a SandboxSet that an API key has sized: its record, as JSON. */
   keyPool: 'sandbar.dev/key-pool',
+  /** On a team's warm pool of a shared template: which one it follows, as JSON. */
+  sharedTemplate: 'sandbar.dev/shared-template',
   /** On a cached step: the ID of the build that saved it. */
   savedByBuild: 'sandbar.dev/saved-by-build',
   /** On a build's finished files: the version of the master key that sealed its variables. */

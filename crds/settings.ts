@@ -235,6 +235,8 @@ export const ManagerSettings = z.object({
   /** Private ranges that webhooks may be sent to. */
   WEBHOOK_RANGES: list,
   TEAM_LABELS: list,
+  /** The pools that every team may use, each as `<namespace>/<name>`. */
+  SHARED_POOLS: list,
   START_DELAY_SECONDS: waitSeconds.default(DEFAULT_START_DELAY_SECONDS),
   LINGER_SECONDS: waitSeconds.default(DEFAULT_LINGER_SECONDS.manager),
 });

@@ -114,6 +114,16 @@ export const ManagerSection = section({
     .describe(
       "How many members [a key's warm pools](quotas.md#warm-pools) may have in all, unless its quota limits `sandbox.count`.",
     ),
+  sharedPools: z
+    .array(z.string().regex(/^[a-z0-9-]+\/[a-z0-9-]+$/, 'must be <namespace>/<name>'))
+    .refine(
+      (keys) => new Set(keys.map((key) => key.split('/')[1])).size === keys.length,
+      'cannot have two pools of one name',
+    )
+    .optional()
+    .describe(
+      'The pools that [every team may use](templates.md#sharing), each as `<namespace>/<name>`. When unset: those in `default` that are a shipped template, unchanged.',
+    ),
   teamLabels: z
     .array(qualifiedName)
     .default([])

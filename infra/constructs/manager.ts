@@ -2,6 +2,7 @@ import type { Construct } from 'constructs';
 import { NAMES } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
 import { DEFAULT_LINGER_SECONDS, type ManagerSettings } from '../../crds/settings.ts';
+import { imageReference } from '../config/image.ts';
 import {
   adminKeyRef,
   domainsOf,
@@ -12,6 +13,7 @@ import {
   type ConfigPart,
   type ConfigProp,
 } from '../config/index.ts';
+import { SHIPPED_TEMPLATES } from '../images/shipped.ts';
 import {
   buildSettingsOf,
   may,
@@ -87,6 +89,26 @@ function buildAccess(config: ConfigPart<'builds' | 'pools' | 'namespaces'>) {
   };
 }
 
+/**
+ * The pools that are shared unless the config says otherwise. Each is a shipped template under its own
+ * name, with nothing added that could hold a secret, or that the operator's rules could select on.
+ */
+function stockPoolsOf({ pools, image: images }: ConfigPart<'pools' | 'image'>): string[] {
+  return pools
+    .filter(({ name, namespace, image, command, env, podLabels, podAnnotations, runtimes }) => {
+      const shipped = SHIPPED_TEMPLATES.find((each) => each.name === name);
+      const isShipped =
+        shipped &&
+        imageReference(images, image) ===
+          imageReference(images, { repository: shipped.repository });
+      const hasAdditions =
+        (command ?? env ?? podLabels ?? podAnnotations) ||
+        runtimes.some((each) => each !== NAMES.agentRuntime);
+      return namespace === 'default' && isShipped && !hasAdditions;
+    })
+    .map(({ namespace, name }) => `${namespace}/${name}`);
+}
+
 /** Serves the E2B REST API. */
 export class Manager extends Workload<typeof ManagerSettings> {
   readonly endpoint: Endpoint;
@@ -144,6 +166,7 @@ export class Manager extends Workload<typeof ManagerSettings> {
         MAX_CREATE_QPS: manager.maxCreateQps,
         WEBHOOK_RANGES: config.events.webhookRanges,
         TEAM_LABELS: manager.teamLabels,
+        SHARED_POOLS: manager.sharedPools ?? stockPoolsOf(config),
         MAX_REQUESTS: manager.maxRequests,
         MAX_REQUESTS_PER_KEY: manager.maxRequestsPerKey,
         MAX_POOL_MEMBERS_PER_KEY: manager.maxPoolMembersPerKey,

@@ -1,7 +1,11 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo, ListenOptions } from 'node:net';
-import { masterKeySecretOf, type ManagerSettings } from '../../crds/settings.ts';
+import {
+  masterKeySecretOf,
+  requireStoreSettings,
+  type ManagerSettings,
+} from '../../crds/settings.ts';
 import { CallerSecrets } from '../domain/caller-secrets.ts';
 import { EventHistory } from '../domain/events/history.ts';
 import { webhookAddressFilter } from '../domain/events/webhook.ts';
@@ -11,6 +15,7 @@ import { NodeAgents } from '../domain/node-agents.ts';
 import { Quotas } from '../domain/quota/quotas.ts';
 import { Claims } from '../domain/sandbox/claim/claims.ts';
 import { watchSandboxDeps } from '../domain/sandbox/deps.ts';
+import { StateStore } from '../domain/saved-state/store.ts';
 import { Issuer } from '../domain/tokens/issuer.ts';
 import { loadKeyring } from '../platform/cluster.ts';
 import { certificateIn } from '../platform/crypto/tls-files.ts';
@@ -32,6 +37,8 @@ import { reconcileKeyPools } from './key-pools.ts';
 import { forgetEmptyKeys, reconcileDeletedKeys } from './keys/inheritance.ts';
 import { RequestLimiter } from './request-limiter.ts';
 import { watchRingPosition } from './ring-position.ts';
+import { SharedFiles } from './shared-templates/files.ts';
+import { reconcileWarmPools } from './shared-templates/warm-pools.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
 import type { CreateDeps } from './use-cases/create.ts';
 import { Volumes } from './volumes/volumes.ts';
@@ -78,6 +85,13 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     quotas: new Quotas(kube, deps, redisHolds),
     trafficTokens: new TrafficTokens(issuer, oidcClient, signal),
     privateImages,
+    sharedPools: env.SHARED_POOLS ?? [],
+    sharedFiles: new SharedFiles(
+      deps,
+      env.STATE_LIMITS,
+      () => new StateStore(kube, requireStoreSettings(env)),
+    ),
+    buildSettings: env.BUILDS,
     volumes,
     services: await sharedStore(kube, SERVICES, {}, signal),
     teamLabels: env.TEAM_LABELS ?? [],
@@ -133,6 +147,7 @@ export async function startManager(
   every(SWEEP_MS, 'sweep Leases', () => api.idempotency.sweep(Date.now()), signal);
   every(CONNECT_AHEAD_MS, 'connect to members', async () => api.claims.connectAhead(), signal);
   every(RECONCILE_KEYS_MS, "look at keys' pools", () => reconcileKeyPools(api), signal);
+  every(RECONCILE_KEYS_MS, 'follow shared templates', () => reconcileWarmPools(api), signal);
   await followDeletedKeys(api, signal);
 
   const server = createLimitedServer(LISTENERS.manager, (options) =>

@@ -211,6 +211,10 @@ describe('what a caller sends', () => {
       ],
       'POST /templates/tags': [{ body: { target: 'a:b', tags: ['c'] } }],
       'DELETE /templates/tags': [{ body: { name: 'a', tags: ['c'] } }],
+      'GET /templates/:id/tags/groups': [
+        { query: { sort: 'name_asc', tagsCursor: 'name_asc|2030-01-01|a' } },
+      ],
+      'GET /templates/:id/builds': [{ query: { statuses: 'ready', tags: 'a', limit: 1 } }],
       'PUT /template-uploads': [{ query: { ticket: 'a.b.c' } }],
     });
 
@@ -234,7 +238,7 @@ describe('what a caller sends', () => {
     function paramsOf(route) {
       const kind = /([\w-]+)\/:id/.exec(route)?.[1];
       const id = (!route.startsWith('DELETE') && ids[kind]) || 'a-1';
-      return kind && { id, build: crypto.randomUUID(), hash: 'not-hex' };
+      return kind && { id, build: crypto.randomUUID(), hash: 'not-hex', tag: 'default' };
     }
 
     const asText = (value) => (typeof value === 'string' ? value : (JSON.stringify(value) ?? ''));

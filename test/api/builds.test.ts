@@ -131,7 +131,6 @@ describe('template builds', () => {
     expect((await two.create({ name: 'app:v2' }, {}, ours)).body.message).to.include(
       "tag 'v2' does not exist",
     );
-    expect((await call('PATCH', '/v2/templates/app', { public: true })).status).to.equal(501);
     expect((await call('DELETE', '/templates/app')).status).to.equal(204);
     expect(await all(SANDBOX_SETS)).to.eql([]);
     expect((await call('GET', `/sandboxes/${sandboxID}`)).body.state).to.equal('running');
@@ -170,6 +169,50 @@ describe('template builds', () => {
     await call('DELETE', '/templates/app');
   });
 
+  it('are listed with their tags, and each tag with the builds that it has had', async () => {
+    const first = await finished('app', ['default', 'v1']);
+    const second = await finished('app', ['default', 'v2']);
+    const { buildID: waiting } = await request('app');
+    const get = async (path) => (await call('GET', `/templates/app/${path}`)).body;
+    const builds = async (query) =>
+      (await get(`builds?${query}`)).map((each) => [each.buildID, each.tags.sort()]);
+    expect(await builds('statuses=ready')).to.eql([
+      [second, ['default', 'v2']],
+      [first, ['v1']],
+    ]);
+    expect(await builds('statuses=waiting,error')).to.eql([[waiting, []]]);
+    expect(await builds('tags=v1')).to.eql([[first, ['v1']]]);
+    expect(await get('tags/count')).to.eql({ total: 3 });
+    expect(await get('tags/exists?tag=V1')).to.eql({ exists: true, normalizedTag: 'v1' });
+    expect((await get('tags/exists?tag=v3')).exists).to.equal(false);
+
+    const groups = ({ tags }) =>
+      tags.map(({ tag, assignments, hasMore }) => [
+        tag,
+        assignments.map(({ buildId }) => buildId),
+        hasMore,
+      ]);
+    const page = await get('tags/groups?sort=name_desc&tagsLimit=2');
+    expect(groups(page)).to.eql([
+      ['v2', [second], false],
+      ['v1', [first], false],
+    ]);
+    const last = await get(
+      `tags/groups?sort=name_desc&assignmentLimit=1&tagsCursor=${page.nextCursor}`,
+    );
+    expect([groups(last), last.nextCursor]).to.eql([[['default', [second], true]], null]);
+    expect((await get(`tags/groups?tagsCursor=${page.nextCursor}`)).message).to.include(
+      'another sort',
+    );
+    expect(groups(await get('tags/groups?search=fau'))).to.eql([
+      ['default', [second, first], false],
+    ]);
+
+    const newest = await get('tags/default/assignments?limit=1');
+    const older = await get(`tags/default/assignments?cursor=${newest.nextCursor}`);
+    expect([...newest.data, ...older.data].map(({ buildId }) => buildId)).to.eql([second, first]);
+  });
+
   it("leave an operator's pool the build ID that its tag shows", async () => {
     const { name } = await newPool(0, 'fine', { namespace });
     await caughtUp(two);
@@ -202,6 +245,7 @@ describe('template builds', () => {
       expect(replies.map(({ status }) => status)).to.eql([404, 404, 404, 404, 404]);
     }
     expect((await status(build, theirs)).code).to.equal(404);
+    expect((await call('GET', `${pathOf(build)}/logs`, undefined, theirs)).status).to.equal(404);
     expect((await call('POST', `/v2${pathOf(build)}`, {}, theirs)).status).to.equal(404);
     expect((await request(pool.name)).code).to.equal(403);
     expect((await start('admins')).reply.status).to.equal(403);

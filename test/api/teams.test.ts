@@ -85,6 +85,12 @@ const ROUTES = {
   'GET /templates/aliases/:id': about('template snapshot'),
   'DELETE /templates/:id': about('template snapshot'),
   'GET /templates/:id/tags': about('template snapshot'),
+  'GET /templates/:id/tags/count': about('template snapshot'),
+  'GET /templates/:id/tags/exists': about('template snapshot', () => ({ query: '?tag=default' })),
+  'GET /templates/:id/tags/groups': about('template snapshot'),
+  'GET /templates/:id/tags/:tag/assignments': {},
+  'GET /templates/:id/builds': about('template snapshot'),
+  'GET /default-templates': {},
   'GET /templates/:id/pool': about('template snapshot'),
   'PUT /templates/:id/pool': about('template snapshot', () => ({ body: { size: 1 } })),
   'DELETE /templates/:id/pool': about('template snapshot'),
@@ -103,6 +109,7 @@ const ROUTES = {
   'GET /templates/:id/files/:hash': {},
   'POST /v2/templates/:id/builds/:build': {},
   'GET /templates/:id/builds/:build/status': {},
+  'GET /templates/:id/builds/:build/logs': {},
 };
 
 describe('teams', () => {

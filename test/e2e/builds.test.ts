@@ -9,7 +9,7 @@ import { run } from '../../infra/local/host/command.ts';
 import { PROCESSES_KEY } from '../../services/controller/builds/step-cache.ts';
 import { CHECKPOINTS, SANDBOX_SETS, TRAFFIC_POLICIES } from '../../services/domain/kinds.ts';
 import { api } from '../support/api.ts';
-import { createNamespace, kube, NAMESPACES, Pool } from '../support/cluster.ts';
+import { createNamespace, kube, NAMESPACES, Pool, sandboxById } from '../support/cluster.ts';
 import { rejection, until } from '../support/until.ts';
 import { newestPython } from './clients/python.ts';
 import { baseImage, testImage } from './images.ts';
@@ -118,6 +118,36 @@ describe('template builds @long', () => {
     await api('DELETE', `/templates/${namespace}`);
     expect(lines.filter((line) => line.startsWith('Uploaded'))).to.have.length(2);
     expect(first.message).to.equal('[base] FROM e2bdev/base');
+  });
+
+  it("gives a new team the operator's base, and a published template that outlives its unpublishing", async () => {
+    const other = await createNamespace();
+    const { key: apiKey } = (
+      await api('POST', '/api-keys', { body: { name: 'new', teamName: other } })
+    ).body;
+    const name = `${namespace}/web`;
+    const env = { E2B_API_KEY: team.apiKey, HOME: folder, NO_COLOR: '1', NO_UPDATE_NOTIFIER: '1' };
+    const e2b = (verb) => run(['node_modules/.bin/e2b', 'template', verb, 'web', '--yes'], { env });
+    try {
+      const [base, said] = await Promise.all([Sandbox.create({ apiKey }), e2b('publish')]);
+      expect(said).to.include(name);
+      expect((await sandboxById(base.sandboxId)).metadata.namespace).to.equal(other);
+
+      const [sandbox] = await Promise.all([create(name, { apiKey }), base.kill()]);
+      expect(await served(sandbox)).to.equal('hello world\nworld');
+      const onTop = Template().fromTemplate(name).runCmd('grep hello greeting');
+      await Promise.all([
+        build(onTop, 'on-top', { apiKey }),
+        sandbox.files.write('/tmp/own', 'kept'),
+      ]);
+      await sandbox.pause({ mode: 'filesystem' });
+      await e2b('unpublish');
+      expect((await rejection(create(name, { apiKey }))).message).to.include('not found');
+      await sandbox.connect();
+      expect(await stdout(sandbox, 'cat greeting /tmp/own')).to.equal('hello world\nkept');
+    } finally {
+      await kube.delete(NAMESPACES, { metadata: { name: other } }, { evenIfChanged: true });
+    }
   });
 
   it('keeps a warm pool through a rebuild, and hands out no member of the build before', async () => {

@@ -189,7 +189,7 @@ export class BuildSandbox {
     return !!this.deps.sandboxes.get(keyOf(this.sandbox)) && this.#hasPod();
   }
 
-  /** Saved files never leave their namespace, so a copy in another must not open. */
+  /** A copy of the files in another namespace, as of a published template, must not open. */
   get #sealingContext(): string {
     return `build variables ${this.sandbox.metadata.namespace}`;
   }
@@ -199,7 +199,7 @@ export class BuildSandbox {
       return JSON.parse(this.deps.keyring.open(text, this.#sealingContext));
     } catch {
       throw new ReportedFailure(
-        `the base's ${SEALED_ENV_FILE} is damaged, or its master key is gone. Build the base again, with skipCache`,
+        `the base's ${SEALED_ENV_FILE} is damaged, is another team's, or its master key is gone. Build the base again, with skipCache`,
       );
     }
   }

@@ -4,7 +4,8 @@ import type { QuotaLimit } from '../quota/limits.ts';
 import type { Blueprint } from '../sandbox/blueprint.ts';
 
 /** A build is `waiting` from its request until its start, and ends as `ready` or `error`. */
-export type BuildStatus = 'waiting' | 'building' | 'ready' | 'error';
+export const BUILD_STATUSES = ['waiting', 'building', 'ready', 'error'] as const;
+export type BuildStatus = (typeof BUILD_STATUSES)[number];
 
 /** One build of a template: what was asked for, and how far it has come. */
 export interface TemplateBuild {

@@ -148,6 +148,10 @@ const BY_BUILDER: Index<SandboxSet> = (pool) => {
   return team ? [team, `${team} ${id}`] : [];
 };
 
+/** Whether a template with these tags is published. A write that stopped halfway leaves it private. */
+export const isPublic = (tags: readonly TemplateTag[]): boolean =>
+  tags.length > 0 && tags.every(({ pool }) => pool.metadata.labels?.[LABEL.published] === 'true');
+
 /** A team's tags, or those of one of its templates, from the cache and newest first. */
 export const cachedTags = (
   { pools }: Pick<SandboxDeps, 'pools'>,
@@ -418,10 +422,12 @@ export async function publishTemplate(
   output: BuildOutput,
 ): Promise<void> {
   await checkTags(deps, location, tags);
+  const isPublished = isPublic(await readTags(deps, location.team, location.templateId));
   for (const tag of tags) {
     for (let isDone = false; !isDone;) {
       const before = await readOwnPool(deps, location, tag);
       const pool = poolFor(deps, location, tag, output, before);
+      if (isPublished && !before) pool.metadata.labels![LABEL.published] = 'true';
       try {
         await (before ? deps.pools.replace(pool) : deps.pools.create(pool));
         isDone = true;

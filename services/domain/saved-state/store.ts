@@ -14,6 +14,7 @@ import { addressOf, Bucket, s3For, type ReadSecret } from './bucket.ts';
 export const UNKNOWN_INSTALL = 'unknown';
 
 const PARALLEL_DELETES = 8;
+const PARALLEL_COPIES = 4;
 const REMEMBER_HOLD_MS = 60_000;
 const REREAD_CA_MS = 60_000;
 const CONTENT = /^(manifest\.json|[0-9a-f]{64})$/;
@@ -119,6 +120,29 @@ export class StateStore {
     await this.#hold(state, signal);
     await this.bucket.put(folderOf(state) + name, body, signal);
     if (name === MANIFEST) this.#held.delete(folderOf(state));
+  }
+
+  /** Copies the objects of a state that another namespace lacks. The manifest goes last, since it makes the copy complete. */
+  async copy(from: StateName, namespace: string, signal?: AbortSignal): Promise<void> {
+    const to = { namespace, id: from.id };
+    const [wanted, there] = await Promise.all([this.#contentOf(from), this.#contentOf(to)]);
+    const copyObject = async (name: string): Promise<void> => {
+      if (there.has(name)) return;
+      const body = await this.read(from, name, signal);
+      if (!body) throw new Error(`the state ${folderOf(from)} has been removed`);
+      await this.write(to, name, body, signal);
+    };
+    wanted.delete(MANIFEST);
+    await pLimit(PARALLEL_COPIES).map(wanted, copyObject);
+    await copyObject(MANIFEST);
+  }
+
+  async #contentOf(state: StateName): Promise<Set<string>> {
+    const names = new Set<string>();
+    for await (const { name } of this.bucket.list(folderOf(state))) {
+      if (CONTENT.test(name)) names.add(name);
+    }
+    return names;
   }
 
   async read(state: StateName, name: string, signal?: AbortSignal): Promise<Buffer | undefined> {

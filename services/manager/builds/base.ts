@@ -22,13 +22,15 @@ import type { Kube } from '../../platform/kube/client.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
 import { IDLE_COMMAND } from '../../protocol/runtime/build.ts';
 import { namespaceOf, type ApiKey } from '../keys/api-key.ts';
+import { findShared, sharedImagesOf, useShared } from '../shared-templates/lookup.ts';
+import type { SharingDeps } from '../shared-templates/warm-pools.ts';
 import { findSnapshots, parseReference, refuseAmbiguous } from '../snapshot-catalog.ts';
 import { templateOfSnapshot, type Snapshot } from '../snapshots.ts';
 import { imageFor, refuseUnlisted, storeLogin, type PrivateImages } from './images.ts';
 import { inheritedRuntimeClass } from './runtime-class.ts';
 
 /** What finding a build's base takes. */
-export interface BaseDeps extends SandboxDeps {
+export interface BaseDeps extends SharingDeps {
   readonly kube: Kube;
   readonly settings: BuildSettings;
   readonly privateImages: PrivateImages;
@@ -107,15 +109,28 @@ async function fromSnapshot(deps: BaseDeps, snapshot: Snapshot, text: string) {
   const { namespace, labels = {} } = template.metadata;
   // A create can name any image, and a snapshot of that sandbox must be no way round `builds.images`.
   const pool = deps.pools.get(keyOf({ metadata: { namespace, name: labels[LABEL.pool] } }));
-  const known = [settings.base.image, pool && imageOf(resolveBlueprint(pool, deps.templates).spec)];
+  const known = [
+    settings.base.image,
+    ...sharedImagesOf(deps),
+    pool && imageOf(resolveBlueprint(pool, deps.templates).spec),
+  ];
   const image = imageOf(template.spec);
   if (!known.includes(image)) refuseUnlisted(settings, image!);
   const poolNames = [labels[LABEL.pool] ?? [], labels[LABEL.template] ?? []].flat();
   return { namespace, poolNames, blueprint: template.spec, restoreFrom: snapshot.id };
 }
 
+/** The base for a shared template, in the key's own namespace. */
+async function fromShared(deps: BaseDeps, { team }: ApiKey, text: string) {
+  const shared = await findShared(deps, team.name, text);
+  if (!shared) throw new DomainError('notFound', `The base template '${text}' was not found`);
+  const use = useShared(deps, team.name, shared);
+  await deps.sharedFiles.import(use);
+  return fromPool(use.pool);
+}
+
 /**
- * The base for a snapshot, a built template or a pool, tried in that order, with the pool's names
+ * The base for a snapshot, a built template, a pool or a shared template, tried in that order, with the pool's names
  * that its pods have.
  */
 async function fromTemplate(deps: BaseDeps, key: ApiKey, text: string) {
@@ -137,7 +152,7 @@ async function fromTemplate(deps: BaseDeps, key: ApiKey, text: string) {
   }
   const poolName = withoutPoolTag(deps, text, namespaceOf(key));
   if (!isTemplate(deps, poolName, namespaceOf(key))) {
-    throw new DomainError('notFound', `The base template '${text}' was not found`);
+    return fromShared(deps, key, text);
   }
   const pools = findPools(deps, poolName, namespaceOf(key));
   return fromPool(

@@ -26,10 +26,14 @@ export function refuseUnnamed(image: string): void {
   throw new DomainError('invalid', `'${image}' is not the name of an image in a registry`);
 }
 
-/** Refuses an image that `builds.images` does not allow. */
-export function refuseUnlisted({ images }: BuildSettings, image: string): void {
-  if (matches(images, repositoryOf(image))) return;
-  const allowed = ['e2bdev/base', ...images].join(', ');
+/** Whether `builds.images` allows an image. */
+export const isListed = ({ images }: BuildSettings, image: string): boolean =>
+  matches(images, repositoryOf(image));
+
+/** Refuses an image that it does not. */
+export function refuseUnlisted(settings: BuildSettings, image: string): void {
+  if (isListed(settings, image)) return;
+  const allowed = ['e2bdev/base', ...settings.images].join(', ');
   throw new DomainError(
     'forbidden',
     `Builds cannot start from '${image}'. builds.images allows: ${allowed}`,

@@ -11,6 +11,8 @@ import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { isTemplate } from '../../domain/sandbox/pool.ts';
 import type { ApiKey } from '../keys/api-key.ts';
+import { resolveWarmShared } from '../shared-templates/resolve.ts';
+import type { SharingDeps } from '../shared-templates/warm-pools.ts';
 import {
   findSnapshots,
   knownSnapshot,
@@ -41,11 +43,11 @@ async function findBuiltTag(deps: SandboxDeps, key: ApiKey, { template, namespac
 }
 
 /**
- * Turns a create of a built template into one of that tag's SandboxSet. If the create names an
+ * Gives a create of a built template, or of a shared one that is kept warm, its pool. If the create names an
  * image that a build has had a login for, that image must be pulled anew.
  */
 export async function resolveBuiltTemplate(
-  deps: SandboxDeps & { readonly privateImages: PrivateImages },
+  deps: SharingDeps & { readonly privateImages: PrivateImages },
   key: ApiKey,
   request: ClaimRequest,
 ): Promise<ClaimRequest> {
@@ -57,6 +59,8 @@ export async function resolveBuiltTemplate(
       override: { ...override, mustPull: await deps.privateImages.has(override.image) },
     };
   }
+  const warm = resolveWarmShared(deps, key, request);
+  if (warm) return warm;
   const built = await findBuiltTag(deps, key, request);
   if (!built) {
     return { ...request, template: withoutPoolTag(deps, request.template, request.namespace) };

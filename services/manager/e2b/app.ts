@@ -22,6 +22,7 @@ import { secretRoutes } from './secrets.ts';
 import { snapshotRoutes } from './snapshots.ts';
 import { identify, measureRequests, trace } from './telemetry-middleware.ts';
 import { telemetryRoutes } from './telemetry.ts';
+import { tagRoutes } from './template-tags.ts';
 import { templateRoutes, type TemplateRouteDeps } from './templates.ts';
 import { usageRoutes } from './usage.ts';
 import { volumeContentRoutes, volumeRoutes, type VolumeRouteDeps } from './volumes.ts';
@@ -107,6 +108,7 @@ export const routersOf = (deps: ApiDeps) => ({
     secretRoutes(deps),
     snapshotRoutes(deps),
     templateRoutes(deps),
+    tagRoutes(deps),
     poolRoutes(deps),
     buildRoutes(deps),
     browserRoutes(deps),

@@ -194,6 +194,10 @@ export function buildRoutes(deps: BuildRouteDeps) {
       const query = LogQuery.parse(ctx.query);
       const build = await buildOf(ctx);
       ctx.body = presentStatus(build, await requireBuilds(deps).records.readLog(build), query);
+    })
+    .get('/templates/:id/builds/:build/logs', async (ctx) => {
+      const log = await requireBuilds(deps).records.readLog(await buildOf(ctx));
+      ctx.body = { logs: presentLogPage(log, ctx.query) };
     });
 }
 
@@ -203,18 +207,19 @@ const REASON_ENTRIES = 20;
 /** Names that no template can have, since they are routes under `/templates`. */
 const RESERVED = ['tags', 'aliases'];
 
-/** A list of tags, in lower case and without repeats. */
+/** A tag, in lower case. */
+export const TagName = z
+  .string()
+  .trim()
+  .toLowerCase()
+  .regex(
+    TEMPLATE_TAG,
+    'must be up to 63 letters, digits, "-", "_" and ".", and start and end with neither of those signs',
+  );
+
+/** A list of tags, without repeats. */
 export const TemplateTags = z
-  .array(
-    z
-      .string()
-      .trim()
-      .toLowerCase()
-      .regex(
-        TEMPLATE_TAG,
-        'must be up to 63 letters, digits, "-", "_" and ".", and start and end with neither of those signs',
-      ),
-  )
+  .array(TagName)
   .max(MAX_TAGS)
   .transform((tags) => [...new Set(tags)]);
 
@@ -281,10 +286,40 @@ const presentEntry = ({ atMs, level, message, step }: BuildLogEntry) => ({
   step,
 });
 
+const atLevel = (log: readonly BuildLogEntry[], level: BuildLogEntry['level']): BuildLogEntry[] =>
+  log.filter((entry) => BUILD_LOG_LEVELS.indexOf(entry.level) >= BUILD_LOG_LEVELS.indexOf(level));
+
+const MAX_LOG_PAGE = 100;
+
+const LogPageQuery = z.object({
+  /** The time of the page's first line, in milliseconds. */
+  cursor: count.optional(),
+  direction: z.enum(['forward', 'backward']).default('forward'),
+  level: LogQuery.shape.level,
+  limit: count.default(MAX_LOG_PAGE).transform((limit) => Math.min(limit, MAX_LOG_PAGE)),
+  /** A log is kept in one place, which is both. */
+  source: z.enum(['temporary', 'persistent']).optional(),
+});
+
+/** One page of a log by time. Each line has a millisecond of its own, so that paging neither skips nor repeats one. */
+export function presentLogPage(log: readonly BuildLogEntry[], query: unknown) {
+  const { cursor, direction, level, limit } = LogPageQuery.parse(query);
+  let lastMs = -Infinity;
+  const spaced = log.map((entry) => ({
+    ...entry,
+    atMs: (lastMs = Math.max(entry.atMs, lastMs + 1)),
+  }));
+  const lines = atLevel(spaced, level);
+  const ordered =
+    direction === 'forward'
+      ? lines.filter(({ atMs }) => atMs >= (cursor ?? 0))
+      : lines.filter(({ atMs }) => atMs <= (cursor ?? Infinity)).reverse();
+  return ordered.slice(0, limit).map(presentEntry);
+}
+
 function presentLog(log: readonly BuildLogEntry[], query: z.output<typeof LogQuery>) {
   const { logsOffset, limit, level } = query;
-  return log
-    .filter((entry) => BUILD_LOG_LEVELS.indexOf(entry.level) >= BUILD_LOG_LEVELS.indexOf(level))
+  return atLevel(log, level)
     .slice(logsOffset, logsOffset + limit)
     .map(presentEntry);
 }

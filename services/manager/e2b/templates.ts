@@ -1,123 +1,108 @@
 import { z } from 'zod';
 import type { SandboxSet } from '../../../crds/sandbox-set.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
+import { BUILD_STATUSES, isUnfinished, type BuildStatus } from '../../domain/builds/build.ts';
+import type { BuildRecord } from '../../domain/builds/records.ts';
 import {
-  assignTags,
-  cachedTags,
   DEFAULT_TAG,
-  findTag,
   findTags,
   parseTemplateName,
   removeTags,
   templateIdOf,
-  withoutPoolTag,
-  type TemplateTag,
 } from '../../domain/builds/templates.ts';
 import { claimedAtMs } from '../../domain/sandbox/claim-record.ts';
-import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
-import { findPools, isTemplate, templateNames, templateOf } from '../../domain/sandbox/pool.ts';
-import { DomainError } from '../../platform/errors.ts';
+import { templateOf } from '../../domain/sandbox/pool.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
 import { createdAtMs } from '../../platform/kube/resources.ts';
+import type { SortKey } from '../../platform/kube/sorted.ts';
 import { cancelBuilds, type BuildRequestDeps } from '../builds/builds.ts';
 import { liveSandboxesOf } from '../owned-sandboxes.ts';
-import { readTemplateName, TemplateTags } from './builds.ts';
+import type { SharedLookupDeps } from '../shared-templates/lookup.ts';
+import { setPublished } from '../shared-templates/publish.ts';
+import {
+  defaultTemplates,
+  findTemplate,
+  listTemplates,
+  notOwnTemplate,
+  requireOwnTags,
+  requireTemplate,
+  type CatalogEntry,
+  type TagAssignment,
+} from '../template-catalog.ts';
 import { refuseUnread } from './fields.ts';
-import { newRouter, type RequestState } from './router.ts';
+import { commaList, pageBy, Paging, setNextToken } from './paging.ts';
+import { newRouter, type ApiContext, type RequestState } from './router.ts';
 import { presentMachine } from './sandbox-info.ts';
 
-const SomeTags = TemplateTags.refine((tags) => tags.length > 0, 'must have at least one tag');
-const NewTags = z.object({ target: z.string(), tags: SomeTags });
-const OldTags = z.object({ name: z.string(), tags: SomeTags });
 const Change = z.looseObject({ public: z.boolean().nullish() });
 
-export interface TemplateRouteDeps extends SandboxDeps {
+const BuildQuery = Paging.extend({
+  statuses: commaList.pipe(z.array(z.enum(BUILD_STATUSES))).optional(),
+  tags: commaList.optional(),
+});
+
+export interface TemplateRouteDeps extends SharedLookupDeps {
   /** Undefined when builds are switched off. */
   readonly builds?: BuildRequestDeps;
 }
 
-/** Templates and their tags. A template is an operator's pool, or one that the team has built. */
+/** Templates and their builds. A template is an operator's pool, or one that a team has built. */
 export function templateRoutes(deps: TemplateRouteDeps) {
-  const presentPool = ({ owners, namespace }: RequestState, id: string) =>
-    presentTemplate(
-      findPools(deps, withoutPoolTag(deps, id, namespace), namespace),
-      liveSandboxesOf(deps, owners),
-    );
+  const present = ({ owners }: RequestState, entries: readonly CatalogEntry[]) => {
+    const running = liveSandboxesOf(deps, owners);
+    return entries.map((entry) => presentTemplate(entry, running));
+  };
 
-  /** The refusal for a template that the caller wants to change, and has not built. */
-  const notOwn = ({ namespace }: RequestState, id: string): DomainError =>
-    isTemplate(deps, withoutPoolTag(deps, id, namespace), namespace)
-      ? new DomainError(
-          'forbidden',
-          `Template '${id}' is a SandboxSet that only the operator changes`,
-        )
-      : new DomainError('notFound', `Template '${id}' was not found`);
-
-  async function ownTags(call: RequestState, id: string): Promise<[TemplateTag, ...TemplateTag[]]> {
-    const [newest, ...older] = await findTags(deps, call.key.team.name, id);
-    if (!newest) throw notOwn(call, id);
-    return [newest, ...older];
-  }
-
-  /** All of a built template's tags, or the one that a tag or a build's ID after its name means. */
-  async function namedTags({ key }: RequestState, id: string): Promise<TemplateTag[]> {
-    if (!id.includes(':')) return findTags(deps, key.team.name, id);
-    return [(await findTag(deps, key.team.name, id)) ?? []].flat();
+  /** The records of a team's builds of one template. They show the builds that no tag has had. */
+  async function recordsOf({ key }: RequestState, text: string): Promise<BuildRecord[]> {
+    const wanted = parseTemplateName(text, key.team.name);
+    if (!wanted || wanted.tag || !deps.builds) return [];
+    const all = await deps.builds.records.list(key.team.name, BUILD_STATUSES);
+    return all.filter(({ templateId }) => templateId === templateIdOf(wanted.name));
   }
 
   return newRouter()
     .get(['/templates', '/v2/templates'], (ctx) => {
-      const { key, owners, namespace } = ctx.state;
-      const ids = new Set(cachedTags(deps, key.team.name).map(({ templateId }) => templateId));
-      const built = [...ids].sort().map((id) => cachedTags(deps, key.team.name, id));
-      ctx.body = [
-        ...templateNames(deps, namespace).map((name) => presentPool(ctx.state, name)),
-        ...built.map((builtTags) => presentBuilt(builtTags, liveSandboxesOf(deps, owners))),
-      ];
+      const entries = pageIfAsked(ctx, listTemplates(deps, ctx.state.key), ({ pools: [pool] }) => [
+        createdAtMs(pool!),
+        pool!.metadata.uid,
+      ]);
+      ctx.body = present(ctx.state, entries);
     })
-    .post('/templates/tags', async (ctx) => {
-      const { target, tags } = NewTags.parse(ctx.request.body);
-      const builtTag = await findTag(deps, ctx.state.key.team.name, target);
-      if (!builtTag) throw notOwn(ctx.state, target);
-      await assignTags(deps, builtTag, tags);
-      ctx.body = { tags, buildID: builtTag.buildId };
-      ctx.status = 201;
-    })
-    .delete('/templates/tags', async (ctx) => {
-      const { name, tags } = OldTags.parse(ctx.request.body);
-      if (readTemplateName(name, ctx.state.key.team.name).tag || tags.includes(DEFAULT_TAG)) {
-        const message = `Give the name with no tag, and tags other than '${DEFAULT_TAG}'`;
-        throw new DomainError('invalid', message);
-      }
-      const builtTags = await ownTags(ctx.state, name);
-      await removeTags(
-        deps,
-        builtTags.filter(({ tag }) => tags.includes(tag)),
+    .get('/default-templates', (ctx) => {
+      const entries = defaultTemplates(deps, ctx.state.key);
+      ctx.body = present(
+        ctx.state,
+        entries.sort((a, b) => a.id.localeCompare(b.id)),
       );
-      ctx.status = 204;
     })
     .get(['/templates/:id', '/v2/templates/:id', '/templates/aliases/:id'], async (ctx) => {
-      const builtTags = await namedTags(ctx.state, ctx.params.id);
-      ctx.body = builtTags[0]
-        ? presentBuilt(builtTags, liveSandboxesOf(deps, ctx.state.owners))
-        : presentPool(ctx.state, ctx.params.id);
+      const entry = await requireTemplate(deps, ctx.state.key, ctx.params.id);
+      const [template] = present(ctx.state, [entry]);
+      ctx.body = { ...template, builds: pageIfAsked(ctx, template!.builds, sortKeyOfBuild) };
     })
-    .get('/templates/:id/tags', async (ctx) => {
-      const builtTags = await namedTags(ctx.state, ctx.params.id);
-      if (builtTags[0]) return (ctx.body = builtTags.map(presentTag));
-      const { buildID, createdAt } = presentPool(ctx.state, ctx.params.id);
-      ctx.body = [{ tag: DEFAULT_TAG, buildID, createdAt }];
+    .get('/templates/:id/builds', async (ctx) => {
+      const { statuses, tags, ...paging } = BuildQuery.parse(ctx.query);
+      const records = await recordsOf(ctx.state, ctx.params.id);
+      const find = records.length > 0 ? findTemplate : requireTemplate;
+      const entry = await find(deps, ctx.state.key, ctx.params.id);
+      const kept = entry ? presentBuilds(entry) : [];
+      const others = records.filter(({ id }) => !kept.some(({ buildID }) => buildID === id));
+      const builds = [...kept, ...others.map(presentRecord)]
+        .filter((build) => !statuses?.length || statuses.includes(build.status))
+        .filter((build) => !tags?.length || tags.some((tag) => build.tags.includes(tag)));
+      const { items, next } = pageBy(builds, sortKeyOfBuild, 'desc', paging);
+      setNextToken(ctx, next);
+      ctx.body = items;
     })
     .patch(['/templates/:id', '/v2/templates/:id'], async (ctx) => {
-      const [newest] = await ownTags(ctx.state, ctx.params.id);
+      const { key } = ctx.state;
+      const [{ name }] = await requireOwnTags(deps, key, ctx.params.id);
       const { public: isPublic, ...unread } = Change.parse(ctx.request.body);
       refuseUnread(unread);
-      if (isPublic) {
-        const message =
-          "Sandbar does not support public templates: a build's files stay in its team's namespace";
-        throw new DomainError('unsupported', message);
-      }
-      ctx.body = { names: [newest.name] };
+      if (isPublic != null)
+        await setPublished(deps, await findTags(deps, key.team.name, name), isPublic);
+      ctx.body = { names: namesOf(await requireTemplate(deps, key, name)) };
     })
     .delete('/templates/:id', async (ctx) => {
       const id = ctx.params.id;
@@ -129,80 +114,100 @@ export function templateRoutes(deps: TemplateRouteDeps) {
         !whole.tag &&
         (await cancelBuilds(deps.builds, team, templateIdOf(whole.name)));
       const builtTags = await findTags(deps, team, id);
-      if (builtTags.length === 0 && !cancelled) throw notOwn(ctx.state, id);
+      if (builtTags.length === 0 && !cancelled) throw await notOwnTemplate(deps, ctx.state.key, id);
       await removeTags(deps, builtTags);
       ctx.status = 204;
     });
 }
 
+/** The page that the query asks for, newest first, or else all. */
+function pageIfAsked<T>(ctx: ApiContext, all: readonly T[], sortKeyOf: (item: T) => SortKey) {
+  if (!('limit' in ctx.query || 'nextToken' in ctx.query)) return all;
+  const { items, next } = pageBy(all, sortKeyOf, 'desc', Paging.parse(ctx.query));
+  setNextToken(ctx, next);
+  return items;
+}
+
+const sortKeyOfBuild = ({
+  createdAt,
+  buildID,
+}: Record<'createdAt' | 'buildID', string>): SortKey => [Date.parse(createdAt), buildID];
+
+const iso = (ms: number): string => new Date(ms).toISOString();
+
 const cannotStart = (pool: SandboxSet): boolean =>
   conditionOf(pool, 'ScalingLimited')?.status === 'True';
 
-/**
- * Presents an operator's pools of one name. E2B's tools expect a build, so the first pool stands
- * for one.
- */
-function presentTemplate(
-  pools: readonly SandboxSet[],
-  running: readonly Sandbox[],
-  name = pools[0]!.metadata.name,
+const statusOf = ({ builder, pools }: CatalogEntry): BuildStatus =>
+  !builder && pools.every(cannotStart) ? 'error' : 'ready';
+
+/** What others call a published template, and else its name alone. */
+const namesOf = ({ name, builder, isPublic }: CatalogEntry): string[] => [
+  builder && isPublic ? `${builder}/${name}` : name,
+];
+
+function presentBuild(
+  entry: CatalogEntry,
+  { buildId, buildTimes, taggedAtMs, pool }: TagAssignment,
 ) {
-  const pool = pools[0]!;
-  const claims = running.filter((sandbox) => templateOf(sandbox) === name).map(claimedAtMs);
-  const createdAt = new Date(createdAtMs(pool)).toISOString();
-  const build = {
-    buildID: pool.metadata.uid,
-    createdAt,
-    updatedAt: createdAt,
-    ...presentMachine(pool),
-  };
-  const status = pools.every(cannotStart) ? 'error' : 'ready';
+  const finishedAt = iso(buildTimes?.finishedAtMs ?? taggedAtMs);
+  const current = entry.tags.filter((each) => each.buildId === buildId && !each.untaggedAtMs);
   return {
-    ...build,
-    templateID: name,
-    names: [name],
-    aliases: [name],
-    public: false,
-    createdBy: null,
-    spawnCount: claims.length,
-    lastSpawnedAt: claims.length > 0 ? new Date(Math.max(...claims)).toISOString() : null,
-    buildCount: 1,
-    buildStatus: status,
-    builds: [{ ...build, status }],
+    buildID: buildId,
+    status: statusOf(entry),
+    createdAt: iso(buildTimes?.createdAtMs ?? taggedAtMs),
+    updatedAt: finishedAt,
+    finishedAt,
+    tags: current.map(({ tag }) => tag),
+    ...presentMachine(pool),
   };
 }
 
-const presentTag = ({ tag, buildId, taggedAtMs }: TemplateTag) => ({
-  tag,
-  buildID: buildId,
-  createdAt: new Date(taggedAtMs).toISOString(),
-});
+/** The builds that a create can have, newest first. */
+const presentBuilds = (entry: CatalogEntry) => [
+  ...new Map(entry.history.map((each) => [each.buildId, presentBuild(entry, each)])).values(),
+];
 
-/**
- * Presents a built template as its default tag, or else its newest. Its builds are those that still
- * have a tag.
- */
-function presentBuilt(builtTags: readonly TemplateTag[], running: readonly Sandbox[]) {
-  const buildOf = (builtTag: TemplateTag) => {
-    const { buildID, createdAt } = presentTag(builtTag);
-    return {
-      buildID,
-      createdAt,
-      updatedAt: createdAt,
-      status: 'ready',
-      ...presentMachine(builtTag.pool),
-    };
-  };
-  const shown = builtTags.find(({ tag }) => tag === DEFAULT_TAG) ?? builtTags[0]!;
-  const builds = [...new Map(builtTags.map((each) => [each.buildId, buildOf(each)])).values()];
-  const { buildID, updatedAt } = buildOf(shown);
+/** A build that no create can have. A size that it left to its base is 0. */
+function presentRecord(record: BuildRecord) {
+  const { id, status, size, object, writtenAtMs } = record;
+  const createdAt = iso(createdAtMs(object));
+  const finishedAt = isUnfinished(record) ? undefined : iso(writtenAtMs);
   return {
-    ...presentTemplate([shown.pool], running, shown.templateId),
-    names: [shown.name],
-    aliases: [shown.name],
-    buildID,
-    updatedAt,
-    builds,
+    buildID: id,
+    status,
+    createdAt,
+    updatedAt: finishedAt ?? createdAt,
+    finishedAt,
+    tags: [] as string[],
+    cpuCount: size.cpuCount ?? 0,
+    memoryMB: size.memoryMB ?? 0,
+  };
+}
+
+/** Presents a template as its default tag, or else its newest. */
+function presentTemplate(entry: CatalogEntry, running: readonly Sandbox[]) {
+  const { id, name, isPublic, isDefault, tags } = entry;
+  const tagged = tags.find(({ tag }) => tag === DEFAULT_TAG);
+  const { buildId, taggedAtMs, pool } = tagged ?? tags[0]!;
+  const claims = running.filter((sandbox) => templateOf(sandbox) === id).map(claimedAtMs);
+  const builds = presentBuilds(entry);
+  return {
+    templateID: id,
+    buildID: buildId,
+    names: namesOf(entry),
+    aliases: [name],
+    public: isPublic,
+    isDefault,
+    createdAt: iso(createdAtMs(pool)),
+    updatedAt: iso(taggedAtMs),
+    createdBy: null,
+    ...presentMachine(pool),
+    spawnCount: claims.length,
+    lastSpawnedAt: claims.length > 0 ? iso(Math.max(...claims)) : null,
     buildCount: builds.length,
+    buildStatus: statusOf(entry),
+    defaultBuild: tagged && presentBuild(entry, tagged),
+    builds,
   };
 }

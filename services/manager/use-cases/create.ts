@@ -7,7 +7,6 @@ import { isCheckpointId } from '../../domain/sandbox/checkpoint.ts';
 import { discardSandbox, type Claims } from '../../domain/sandbox/claim/claims.ts';
 import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
 import { FOREVER_MS, parseRetentionMs, retentionMsOf } from '../../domain/sandbox/deadlines.ts';
-import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { holdsAddress } from '../../domain/sandbox/pod.ts';
 import { isTemplate } from '../../domain/sandbox/pool.ts';
@@ -20,6 +19,8 @@ import { resolveBuiltTemplate } from '../builds/resolve.ts';
 import { EXTENSION } from '../extensions.ts';
 import type { ApiKey } from '../keys/api-key.ts';
 import { measureCreate } from '../metrics.ts';
+import { resolveShared } from '../shared-templates/resolve.ts';
+import type { SharingDeps } from '../shared-templates/warm-pools.ts';
 import {
   findSnapshots,
   knownSnapshot,
@@ -32,7 +33,7 @@ import { whileVolumesHeld, type Volumes } from '../volumes/volumes.ts';
 import { requireStateRoom, type StorageUsageDeps } from './storage-usage.ts';
 
 /** What a create works with. */
-export interface CreateDeps extends SandboxDeps, Pick<StorageUsageDeps, 'stateLimits'> {
+export interface CreateDeps extends SharingDeps, Pick<StorageUsageDeps, 'stateLimits'> {
   readonly claims: Claims;
   readonly quotas: Quotas;
   readonly trafficTokens: TrafficTokens;
@@ -51,14 +52,18 @@ export interface SandboxAccess {
   readonly trafficToken?: TrafficToken;
 }
 
-/** Makes a sandbox from the pool, the built template or the snapshot that the request names. */
+/** Makes a sandbox from the pool, the built template, the snapshot or the shared template that the request names. */
 export async function createSandbox(
   deps: CreateDeps,
   key: ApiKey,
   request: ClaimRequest,
   signal: AbortSignal,
 ): Promise<SandboxAccess> {
-  const resolved = await resolveSnapshot(deps, key, await resolveBuiltTemplate(deps, key, request));
+  const resolved = await resolveOtherwise(
+    deps,
+    key,
+    await resolveBuiltTemplate(deps, key, request),
+  );
   return claimSandbox(deps, key, resolved, signal);
 }
 
@@ -100,25 +105,21 @@ export async function recoverSandbox(
   return sandbox && grantAccess(deps, await deps.claims.finish(sandbox, request, signal));
 }
 
-/** Leaves a request for a pool as it is, and turns one for a snapshot's name or ID into one for a clone. */
-async function resolveSnapshot(
-  deps: SandboxDeps,
+/**
+ * Leaves a request for a pool as it is, and turns one for a snapshot's name or ID into one for a clone.
+ * A name that the team has for neither may be a shared template's.
+ */
+async function resolveOtherwise(
+  deps: CreateDeps,
   key: ApiKey,
   request: ClaimRequest,
 ): Promise<ClaimRequest> {
-  const { template, owner, naming } = request;
+  const { template, owner } = request;
   // `<name>:default` is the very ID that the snapshot was given, and a pool has no tags.
   const isSnapshotId = request.hasDefaultTag && knownSnapshot(deps, owner, { name: template });
   if (request.pool || (isTemplate(deps, template, request.namespace) && !isSnapshotId)) {
     refuseAmbiguous(deps, owner, { name: template });
-    if (STATE_ANNOTATION.restoreMemory in request.metadata) {
-      const message = `${STATE_ANNOTATION.restoreMemory} is only for a sandbox that is made from a snapshot`;
-      throw new DomainError('invalid', message);
-    }
-    if (!naming) return request;
-    const field = naming.name ? 'sandbox-name' : 'sandbox-generate-name';
-    const message = `${EXTENSION}${field} is only for a sandbox that is made from a snapshot`;
-    throw new DomainError('invalid', message);
+    return withoutCloneOptions(request);
   }
   const { name, tag = DEFAULT_TAG } = parseReference(template);
   // A name may have just gone to a newer snapshot, so only an ID is taken from the cache.
@@ -126,8 +127,23 @@ async function resolveSnapshot(
   const [snapshot] =
     known && poolOfSnapshot(deps, known) ? [known] : await findSnapshots(deps, key, { name, tag });
   if (snapshot) return toCloneRequest(deps, request, snapshot);
-  const message = `Template '${template}' not found: no SandboxSet or snapshot has that name`;
+  const shared = await resolveShared(deps, key, request);
+  if (shared) return withoutCloneOptions(shared);
+  const message = `Template '${template}' not found: no SandboxSet or snapshot has that name, and none is shared under it`;
   throw new DomainError('notFound', message);
+}
+
+/** Refuses what only a request for a clone may have. */
+function withoutCloneOptions(request: ClaimRequest): ClaimRequest {
+  const { metadata, naming } = request;
+  if (STATE_ANNOTATION.restoreMemory in metadata) {
+    const message = `${STATE_ANNOTATION.restoreMemory} is only for a sandbox that is made from a snapshot`;
+    throw new DomainError('invalid', message);
+  }
+  if (!naming) return request;
+  const field = naming.name ? 'sandbox-name' : 'sandbox-generate-name';
+  const message = `${EXTENSION}${field} is only for a sandbox that is made from a snapshot`;
+  throw new DomainError('invalid', message);
 }
 
 /**

@@ -4,7 +4,6 @@ import { allowedSizeOf, liveMembersOf, readKeyPools } from '../../domain/quota/k
 import type { Quotas } from '../../domain/quota/quotas.ts';
 import { resolveBlueprint, tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import { isClaimable } from '../../domain/sandbox/claim/selection.ts';
-import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import {
   cloneAsPool,
   isAtRevision,
@@ -24,11 +23,18 @@ import {
   type PoolTerms,
 } from '../key-pools.ts';
 import { namespaceOf, type ApiKey } from '../keys/api-key.ts';
+import { findShared, useShared, type SharedUse } from '../shared-templates/lookup.ts';
+import {
+  warmPoolKeyOf,
+  whyNoWarmPool,
+  writeWarmPool,
+  type SharingDeps,
+} from '../shared-templates/warm-pools.ts';
 import { findSnapshots, parseReference, refuseAmbiguous } from '../snapshot-catalog.ts';
 import { isPoolOf, templateOfSnapshot, type Snapshot } from '../snapshots.ts';
 
 /** What a key's pools work with. */
-export interface PoolDeps extends SandboxDeps {
+export interface PoolDeps extends SharingDeps {
   readonly quotas: Quotas;
   /** The most members in all the pools of a key whose quota does not limit its count of sandboxes. */
   readonly maxPoolMembersPerKey: number;
@@ -43,10 +49,11 @@ export interface PoolReport {
   readonly message?: string;
 }
 
-/** What a caller names, with its SandboxSet. A tag always has one, and a snapshot only while it has a pool. */
+/** What a caller names, with its SandboxSet. A tag always has one, and the others only while they have a pool. */
 type PoolSource =
-  | { readonly built: TemplateTag; readonly snapshot?: undefined; readonly pool: SandboxSet }
-  | { readonly built?: undefined; readonly snapshot: Snapshot; readonly pool?: SandboxSet };
+  | { readonly built: TemplateTag; readonly pool: SandboxSet }
+  | { readonly snapshot: Snapshot; readonly pool?: SandboxSet }
+  | { readonly use: SharedUse; readonly pool?: SandboxSet };
 
 /** Finds what a create of that name would start from, by live reads. */
 async function findSource(deps: PoolDeps, key: ApiKey, text: string): Promise<PoolSource> {
@@ -68,17 +75,22 @@ async function findSource(deps: PoolDeps, key: ApiKey, text: string): Promise<Po
     return { snapshot, pool: pool && isPoolOf(snapshot, pool) ? pool : undefined };
   }
   if (isTemplate(deps, name, namespaceOf(key))) throw notYoursToSize(text);
-  throw new DomainError('notFound', `No snapshot or built template is called '${text}'`);
+  const shared = await findShared(deps, key.team.name, text);
+  if (!shared)
+    throw new DomainError('notFound', `No snapshot or built template is called '${text}'`);
+  const use = useShared(deps, key.team.name, shared);
+  return { use, pool: await deps.pools.read(warmPoolKeyOf(use)) };
 }
 
 const notYoursToSize = (name: string): DomainError =>
   new DomainError('forbidden', `The pool of '${name}' is the operator's, who sets its size`);
 
-/** Reports on the pool of one of the key's snapshots, or of its team's built templates. */
+/** Reports on the pool of one of the key's snapshots, or of a built or shared template. */
 export async function readPool(deps: PoolDeps, key: ApiKey, name: string): Promise<PoolReport> {
-  const { snapshot, pool } = await findSource(deps, key, name);
-  if (pool) return reportOn(deps, pool);
-  return { size: 0, ready: 0, message: snapshot && (await whyNoPool(deps, snapshot)) };
+  const source = await findSource(deps, key, name);
+  if (source.pool) return reportOn(deps, source.pool);
+  const message = 'snapshot' in source ? await whyNoPool(deps, source.snapshot) : undefined;
+  return { size: 0, ready: 0, message };
 }
 
 function reportOn(deps: PoolDeps, stored: SandboxSet): PoolReport {
@@ -106,12 +118,17 @@ export async function resizePool(
 ): Promise<PoolReport> {
   const source = await findSource(deps, key, name);
   const terms = { owner: key.id, size, limits: key.limits };
-  const pool = await (source.built
-    ? resizeTemplatePool(deps, key, source.built, terms)
-    : resizeSnapshotPool(deps, key, source, {
-        ...terms,
-        follows: followedName(source.snapshot, name),
-      }));
+  let pool: SandboxSet | undefined;
+  if ('built' in source) {
+    pool = await resizeTemplatePool(deps, key, source.built, terms);
+  } else if (size === 0) {
+    if (source.pool) await deps.pools.delete(source.pool, { evenIfChanged: true });
+  } else if ('use' in source) {
+    pool = await resizeSharedPool(deps, key, source, terms);
+  } else {
+    const follows = followedName(source.snapshot, name);
+    pool = await resizeSnapshotPool(deps, key, source, { ...terms, follows });
+  }
   return pool ? reportOn(deps, pool) : { size: 0, ready: 0 };
 }
 
@@ -134,16 +151,29 @@ async function resizeTemplatePool(
   });
 }
 
+async function resizeSharedPool(
+  deps: PoolDeps,
+  key: ApiKey,
+  { use, pool }: Extract<PoolSource, { use: SharedUse }>,
+  terms: PoolTerms,
+): Promise<SandboxSet | undefined> {
+  const refusal = whyNoWarmPool(deps, use);
+  if (refusal) throw new DomainError('invalid', refusal);
+  await requireRoom(
+    deps,
+    key,
+    pool ? resolveBlueprint(pool, deps.templates) : use.pool,
+    terms.size,
+  );
+  return writeWarmPool(deps, use, terms);
+}
+
 async function resizeSnapshotPool(
   deps: PoolDeps,
   key: ApiKey,
   { snapshot, pool }: Extract<PoolSource, { snapshot: Snapshot }>,
   terms: PoolTerms,
 ): Promise<SandboxSet | undefined> {
-  if (terms.size === 0) {
-    if (pool) await deps.pools.delete(pool, { evenIfChanged: true });
-    return undefined;
-  }
   const refusal = await whyNoPool(deps, snapshot);
   if (refusal) throw new DomainError('invalid', refusal);
   const template = await templateOfSnapshot(deps, snapshot);

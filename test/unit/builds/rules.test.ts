@@ -22,7 +22,7 @@ import {
 } from '../../../services/domain/builds/templates.ts';
 import { BuildUploads } from '../../../services/domain/builds/uploads.ts';
 import { imageFor } from '../../../services/manager/builds/images.ts';
-import { readRecipe } from '../../../services/manager/e2b/builds.ts';
+import { presentLogPage, readRecipe } from '../../../services/manager/e2b/builds.ts';
 import { IDLE_COMMAND } from '../../../services/protocol/runtime/build.ts';
 import { BUILD_SETTINGS } from '../../support/builds.ts';
 import { testKeyring } from '../../support/objects.ts';
@@ -237,6 +237,27 @@ describe("a built template's processes", () => {
 });
 
 describe("a build's log", () => {
+  it('is paged by time in either direction, also where lines share a millisecond', () => {
+    const levels = ['info', 'warn', 'info', 'error', 'info'];
+    const log = levels.map((level, at) => ({
+      atMs: at < 4 ? 1000 : 2000,
+      level,
+      message: `${at}`,
+      step: '1',
+    }));
+    const lines = (page) => page.map(({ message }) => message).join('');
+    const after = (page, ms) => Date.parse(page.at(-1).timestamp) + ms;
+    const first = presentLogPage(log, { limit: '2' });
+    expect([first, presentLogPage(log, { cursor: after(first, 1) })].map(lines)).to.eql([
+      '01',
+      '234',
+    ]);
+    const last = presentLogPage(log, { direction: 'backward', limit: '2' });
+    const before = presentLogPage(log, { direction: 'backward', cursor: after(last, -1) });
+    expect([last, before].map(lines)).to.eql(['43', '210']);
+    expect(lines(presentLogPage(log, { level: 'warn' }))).to.equal('13');
+  });
+
   const messages = ({ entries }) => entries.map(({ message }) => message);
 
   it('has the same lines, with no control codes, however the output is cut', () => {
