@@ -165,6 +165,7 @@ export class Manager extends Workload<typeof ManagerSettings> {
         MAX_CLAIM_WORKERS: manager.maxClaimWorkers,
         MAX_CREATE_QPS: manager.maxCreateQps,
         WEBHOOK_RANGES: config.events.webhookRanges,
+        EVENTS_KEEP_DAYS: config.events.keepDays,
         TEAM_LABELS: manager.teamLabels,
         SHARED_POOLS: manager.sharedPools ?? stockPoolsOf(config),
         MAX_REQUESTS: manager.maxRequests,

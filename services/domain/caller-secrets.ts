@@ -32,7 +32,10 @@ export const NewSecret = SecretChange.extend({
   name: z
     .string()
     .toLowerCase()
-    .regex(/^[\x20-\x7a|~]{1,128}$/, 'must be 1 to 128 printable ASCII characters, with no braces')
+    .min(1, 'cannot be empty')
+    .max(128, 'must be at most 128 characters')
+    .regex(/^[\x20-\x7e]*$/, 'may have only printable ASCII characters')
+    .regex(/^[^{}]*$/, 'cannot have "{" or "}"')
     .refine((name) => !name.startsWith(ID_PREFIX), `must not start with ${ID_PREFIX}`),
 });
 

@@ -127,6 +127,13 @@ export class PortClosed extends GatewayRefusal {
 export const badReply = (sandboxId: string, port: number) =>
   new GatewayRefusal(502, 'The sandbox sent no valid HTTP reply', { sandboxId, port });
 
+export const noTlsReply = (sandboxId: string, port: number) =>
+  new GatewayRefusal(
+    502,
+    'The port is in httpsPorts, but the TLS handshake with its server failed',
+    { sandboxId, port },
+  );
+
 export const tooManyForSandbox = (sandboxId: string) =>
   new GatewayRefusal(429, 'The sandbox has too many open connections', { sandboxId });
 

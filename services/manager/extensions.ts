@@ -9,6 +9,7 @@ import { parseDurationMs } from '../platform/duration.ts';
 import { DomainError } from '../platform/errors.ts';
 import { isQualifiedName, labelProblem } from '../platform/kube/labels.ts';
 import { parseQuantity } from '../platform/kube/quantity.ts';
+import { DNS_LABEL, nameField } from '../platform/name-rules.ts';
 import { MountPath, SubPath } from '../protocol/agent/mounts.ts';
 
 /** The prefix of OpenKruise's keys. */
@@ -88,14 +89,8 @@ const Keys = z.object({
   'reserve-failed-sandbox-for': keepMs.optional(),
   'reserve-paused-sandbox-duration': retention.optional(),
   'reserve-paused-sandbox-for': retention.optional(),
-  'sandbox-name': z
-    .string()
-    .regex(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'must be a DNS label, such as my-clone')
-    .optional(),
-  'sandbox-generate-name': z
-    .string()
-    .regex(/^[a-z0-9][a-z0-9-]{0,62}$/, 'must be the start of a DNS label, such as clone-')
-    .optional(),
+  'sandbox-name': nameField(DNS_LABEL).optional(),
+  'sandbox-generate-name': nameField({ ...DNS_LABEL, plainEnds: ['start'] }).optional(),
   image: z.string().optional(),
   'cpu-request': amount,
   'cpu-limit': amount,

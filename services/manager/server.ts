@@ -108,6 +108,7 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     idempotency: new Idempotency(kube, namespace, keyring),
     secrets: new CallerSecrets(kube, keyring, namespace),
     history,
+    eventsKeepDays: env.EVENTS_KEEP_DAYS,
     webhooks: new Webhooks(
       kube,
       namespace,

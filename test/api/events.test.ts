@@ -86,6 +86,37 @@ describe('lifecycle events', () => {
     }
   });
 
+  it("give a team's metrics, of all its keys and of no other team", async () => {
+    const { namespace } = pool.metadata;
+    const teams = [namespace, namespace, await createNamespace()];
+    const [first, second, stranger] = await Promise.all(teams.map((team) => one.newKey(team)));
+    const ask = ({ key }, path, { team } = first) =>
+      two.call('GET', `/teams/${team.id}/metrics${path}`, { key });
+    const call = ({ key }, method, path) => one.call(method, `/sandboxes/${path}`, { key });
+    const createAs = async (owner) => (await one.create(pool, {}, owner)).body.sandboxID;
+    const start = Math.floor(Date.now() / 1000);
+    const [ended, resumed] = [await createAs(first), await createAs(second)];
+    await call(first, 'DELETE', ended);
+    await call(second, 'POST', `${resumed}/pause`);
+    await call(second, 'POST', `${resumed}/resume`);
+
+    await until(async () => {
+      const { body: samples } = await ask(first, `?start=${start}`);
+      const starts = samples.reduce((sum, each) => sum + each.sandboxStartRate * 5, 0);
+      expect(starts).to.be.closeTo(3, 0.01);
+      const { body: most } = await ask(second, '/max?metric=concurrent_sandboxes');
+      return expect(most.value).to.equal(2);
+    });
+    expect((await ask(first, '/max?metric=sandbox_start_rate')).body.value).to.be.within(0.2, 0.6);
+    expect((await ask(first, `?start=0&end=${start - 1}`)).body).to.eql([]);
+    expect((await ask(stranger, '', stranger)).body).to.eql([]);
+    for (const path of ['', '/max?metric=concurrent_sandboxes'])
+      expect((await ask(stranger, path)).status).to.equal(403);
+    for (const path of ['?start=2&end=1', '?start=soon', '/max', '/max?metric=cpu'])
+      expect((await ask(first, path)).status).to.equal(400);
+    await call(second, 'DELETE', resumed);
+  });
+
   it("tell once of each of a node agent's reports of kills for memory, also to a new leader", async () => {
     const report = async (id, count, lastAtMs) =>
       recordWarning(

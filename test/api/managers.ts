@@ -35,6 +35,7 @@ export async function aManager(settings, client?) {
     MAX_REQUESTS: 5000,
     MAX_REQUESTS_PER_KEY: 1000,
     MAX_POOL_MEMBERS_PER_KEY: 5,
+    EVENTS_KEEP_DAYS: 7,
     STATE_LIMITS,
     BUILDS: BUILD_SETTINGS,
     STORE_REGION: 'none',

@@ -23,6 +23,9 @@ const ROUTES = {
   'GET /teams': LIST,
   // The tests of storage quotas try this with another team's key.
   'GET /usage': {},
+  // The tests of events try these with another team's key.
+  'GET /teams/:team/metrics': {},
+  'GET /teams/:team/metrics/max': {},
   'GET /api-keys': LIST,
   'GET /api-keys/compatible': NOTHING_OWNED,
   'POST /api-keys': NOTHING_OWNED,
@@ -282,6 +285,28 @@ describe('teams', () => {
       expect(made.map(({ status }) => status)).to.have.members([201, 201, 403, 403]);
     });
 
+    it('may send their key as a bearer token, and name their own team', async () => {
+      const headers = { authorization: `Bearer ${owner.key}`, 'x-team-id': owner.team.id };
+      const { body } = await one.call('GET', '/teams', { key: '', headers });
+      expect(body).to.eql([
+        { teamID: owner.team.id, name: team, apiKey: owner.key, isDefault: true },
+      ]);
+      const stale = { key: owner.key, headers: { authorization: 'Bearer sk_e2b_00' } };
+      expect((await one.call('GET', '/teams', stale)).body[0]).to.include({
+        name: team,
+        apiKey: '',
+      });
+    });
+
+    it('may put the client ID after the ID of a sandbox', async () => {
+      const { clientID } = (await asOwner('GET', `/sandboxes/${id}`)).body;
+      expect(clientID).to.match(/^[0-9a-f]{8}$/);
+      const long = `${id}-${clientID}`;
+      expect((await asOwner('GET', `/sandboxes/${long}`)).body.sandboxID).to.equal(id);
+      expect((await asOwner('POST', `/v2/sandboxes/${long}/connect`, {})).status).to.equal(200);
+      expect((await asOwner('GET', `/snapshots?sandboxID=${long}`)).body).to.have.length(2);
+    });
+
     it('get their key in the shape that SDKs check', async () => {
       const compatible = async (key) =>
         (await one.call('GET', '/api-keys/compatible', { key })).body.key;
@@ -333,6 +358,35 @@ describe('teams', () => {
         () => make({ teamName: 'nobody' }),
       ],
       ['a team with "--"', 400, 'without "--"', () => make({ teamName: 'a--b' })],
+      [
+        'a team in capitals',
+        400,
+        'only lower-case letters',
+        () => make({ teamName: 'INVALID_NAMESPACE' }),
+      ],
+      [
+        "another team's ID in X-Team-ID",
+        403,
+        'X-Team-ID is not',
+        () =>
+          one.call('GET', '/sandboxes', {
+            key: owner.key,
+            headers: { 'x-team-id': stranger.team.id },
+          }),
+      ],
+      [
+        'a wrong bearer token',
+        401,
+        'Invalid API key',
+        () =>
+          one.call('GET', '/teams', { key: '', headers: { authorization: 'Bearer sk_e2b_00' } }),
+      ],
+      [
+        'making an access token',
+        501,
+        'as a bearer token',
+        () => asOwner('POST', '/access-tokens', { name: 'a' }),
+      ],
       ['a path for a team', 400, 'must be a namespace', () => make({ teamName: '../default' })],
       ['an unknown field', 400, 'colour', () => make({ colour: 'red' })],
       ['a name of control characters', 400, 'one line', () => make({ name: '\x01' })],

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import type { StoreSettings } from '../../../crds/settings.ts';
 import type { Keyring } from '../../platform/crypto/keyring.ts';
 import type { Kube } from '../../platform/kube/client.ts';
@@ -56,6 +57,26 @@ export class EventHistory {
       }
     }
     return page.events.map((event) => openEvent(this.keyring, event));
+  }
+
+  /**
+   * All events of a folder that a search finds, each once and in no order, without their metadata. It
+   * holds one batch of the archive at a time.
+   */
+  async *scan(folder: string, search: EventSearch): AsyncGenerator<LifecycleEvent[]> {
+    const { archive } = this;
+    const { after = 0 } = search;
+    const seen = new Set<number>();
+    const unseen = (events: Iterable<LifecycleEvent>) =>
+      [...events].filter(({ sequence }) => !seen.has(sequence) && seen.add(sequence));
+    yield unseen(this.journal.find(folder, search));
+    if (!archive || archive.upTo(folder) <= after) return;
+    for (const batch of await archive.batches(folder)) {
+      if (batch.last <= after) continue;
+      yield unseen(searchEventLines(await archive.read(batch), search));
+      // A batch that is cached is read without a turn for other requests.
+      await setImmediate();
+    }
   }
 
   /** The event with this sequence, unless it has expired. */

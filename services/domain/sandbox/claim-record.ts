@@ -34,6 +34,10 @@ const ClaimRecord = z.object({
   /** Whether its owner was given a token for the interpreter's contexts. Older claims lack it. */
   guardsContexts: z.boolean().optional(),
   maskRequestHost: z.string().optional(),
+  /** The ports whose servers speak TLS. */
+  httpsPorts: z.array(z.int()).optional(),
+  /** The audience of each workload token that its header rules may send, by the token's name. */
+  workloadTokens: z.record(z.string(), z.string()).optional(),
   mounts: z.array(Mount).optional(),
   /** The team whose grants the mounts need. Unset for the admin. */
   team: z.string().optional(),

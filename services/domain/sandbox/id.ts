@@ -35,6 +35,16 @@ export const shortIdFor = (sandbox: NewObject, prefix: string): string => prefix
 export const isShortId = (id: string): boolean =>
   /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(id) && !id.includes('--');
 
+/**
+ * What the E2B API gives as each sandbox's `clientID`, which older clients append to its ID. It is
+ * random, so that no name ends in it by chance.
+ */
+export const CLIENT_ID = '7c41e9b6';
+
+/** A sandbox's ID, from either that or `<ID>-<client ID>`. */
+export const withoutClientId = (text: string): string =>
+  text.endsWith(`-${CLIENT_ID}`) ? text.slice(0, -CLIENT_ID.length - 1) : text;
+
 const longId = ({ metadata }: Sandbox): string => `${metadata.namespace}--${metadata.name}`;
 
 /** A sandbox's ID: the short one, or `<namespace>--<name>` for a Sandbox that has none. */

@@ -1,4 +1,5 @@
 import { PORTS } from '../../../crds/ports.ts';
+import { withoutClientId } from '../../domain/sandbox/id.ts';
 import { headerValue, headerValues } from '../../platform/http/headers.ts';
 import {
   parseSignedUrl,
@@ -42,17 +43,22 @@ const HOST_FORM = /^(\d+)-([^.]*)\../;
  */
 const DASHED_ADDRESS = /^\d{1,3}(-\d{1,3}){3}\./;
 /**
- * The client ID that older SDKs append to a sandbox's ID. It is shorter than the random part of an
- * ID, so that no ID is mistaken for its own prefix.
+ * Any client ID, ours or one that a client has kept from elsewhere. It is shorter than the random part
+ * of an ID, so that no ID is mistaken for its own prefix.
  */
-const CLIENT_ID = /-[a-z0-9]{1,12}$/;
+const ANY_CLIENT_ID = /-[a-z0-9]{1,12}$/;
 /** `/kruise/<sandbox ID>/<port>/<rest>`. */
 const PATH_FORM = /^\/kruise\/([^/?]*)\/([^/?]*)\/?(.*)$/s;
 const API_PATH = /^\/kruise\/api([/?]|$)/;
 
 const malformed = (message: string) => new GatewayRefusal(400, message);
 
-function byId(ids: readonly [string, ...string[]], port: string, path: string): SandboxRoute {
+function byId(
+  [id, ...others]: readonly [string, ...string[]],
+  port: string,
+  path: string,
+): SandboxRoute {
+  const ids = [withoutClientId(id), ...others] as const;
   if (!/^[a-z0-9][a-z0-9.-]{0,317}$/.test(ids[0])) throw malformed('Invalid sandbox ID');
   if (!/^\d{1,5}$/.test(port) || Number(port) < 1 || Number(port) > 65535) {
     throw malformed('Invalid sandbox port');
@@ -64,8 +70,9 @@ function fromHost(host: string, path: string): SandboxRoute | undefined {
   const [, port, id] = HOST_FORM.exec(host) ?? [];
   if (port === undefined || id === undefined || DASHED_ADDRESS.test(host)) return undefined;
   // `<namespace>--<name>` less its last part could be another Sandbox's name.
-  const hasClientId = CLIENT_ID.test(id) && !id.includes('--');
-  return byId(hasClientId ? [id, id.replace(CLIENT_ID, '')] : [id], port, path);
+  const mayEndInAnother =
+    withoutClientId(id) === id && ANY_CLIENT_ID.test(id) && !id.includes('--');
+  return byId(mayEndInAnother ? [id, id.replace(ANY_CLIENT_ID, '')] : [id], port, path);
 }
 
 function fromPath(path: string): SandboxRoute | undefined {

@@ -22,13 +22,14 @@ function forHttp1(reply: GatewayReply): GatewayReply {
   return { ...reply, headers: reply.body ? headers : [...headers, ['content-length', '0']] };
 }
 
-/** Forwards one request as a stream of `session`. */
+/** Forwards one request as a stream of `session`, by default under the scheme that it came with. */
 export async function forwardHttp2(
   session: ClientHttp2Session,
   exchange: Exchange,
   request: GatewayRequest,
+  scheme = request.scheme ?? 'http',
 ): Promise<void> {
-  const { method, path, scheme = 'http', headers, body, acceptsTrailers } = request;
+  const { method, path, headers, body, acceptsTrailers } = request;
   exchange.signal.throwIfAborted();
   // An AbortSignal is Node's only way to cancel a stream without first ending its body.
   const cancelling = new AbortController();

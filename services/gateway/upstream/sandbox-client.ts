@@ -3,6 +3,7 @@ import type { ConnectionOptions, TLSSocket } from 'node:tls';
 import { PORTS } from '../../../crds/ports.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { runsOurRuntime } from '../../domain/sandbox/capabilities.ts';
+import { claimOf } from '../../domain/sandbox/claim-record.ts';
 import { isMoving } from '../../domain/sandbox/evacuation.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
 import { lifecycleOf, shownStateOf, stateOf } from '../../domain/sandbox/lifecycle.ts';
@@ -29,6 +30,7 @@ import {
   badReply,
   GatewayRefusal,
   noSuchSandbox,
+  noTlsReply,
   podUnreadable,
   PortClosed,
   SandboxMoved,
@@ -54,6 +56,8 @@ interface SandboxClientOptions {
   readonly connectTimeoutMs?: number;
   /** Ports that are known not to speak HTTP/2. */
   readonly http1Ports: readonly number[];
+  /** Ports whose servers speak TLS. @default none */
+  readonly httpsPorts?: readonly number[];
 }
 
 const isGrpc = ({ method, headers }: GatewayRequest): boolean =>
@@ -68,10 +72,12 @@ export class SandboxClient {
   readonly #exchanges = new Set<Exchange>();
   #openToRuntime = 0;
   readonly #http1 = new Http1Client(
-    (port, signal) => this.#dial(port, signal),
+    (port, signal) => this.#dialServer(port, ['http/1.1'], signal),
     (port) => (port === PORTS.sandbox.runtime ? KEEP_RUNTIME_MS : KEEP_OTHERS_MS),
   );
-  readonly #sessions = new Http2Sessions((port, signal) => this.#dial(port, signal));
+  readonly #sessions = new Http2Sessions((port, signal) =>
+    this.#dialServer(port, ['h2', 'http/1.1'], signal),
+  );
   /** Ports that turned down HTTP/2. */
   readonly #declined = new Set<number>();
   /** From a handshake in which the pod proved itself. It makes the next ones cheaper. */
@@ -191,10 +197,31 @@ export class SandboxClient {
   async #tryHttp2(exchange: Exchange, request: GatewayRequest, port: number): Promise<boolean> {
     const served = await this.#sessions.use(port, (session) => {
       this.#declined.delete(port);
-      return forwardHttp2(session, exchange, request);
+      return forwardHttp2(session, exchange, request, this.#speaksTls(port) ? 'https' : undefined);
     });
     if (!served) this.#declined.add(port);
     return served;
+  }
+
+  #speaksTls(port: number): boolean {
+    return this.options.httpsPorts?.includes(port) ?? false;
+  }
+
+  /**
+   * Opens a connection to a port's server, with TLS and these ALPN protocols if it speaks that. Its
+   * certificate is not checked: `#dial` has made sure whose the address is.
+   */
+  async #dialServer(port: number, protocols: string[], signal: AbortSignal): Promise<Socket> {
+    const socket = await this.#dial(port, signal);
+    if (!this.#speaksTls(port)) return socket;
+    const options = { ALPNProtocols: protocols, rejectUnauthorized: false };
+    const secure = await startTls(socket, options, signal).catch(() => {
+      signal.throwIfAborted();
+      throw noTlsReply(this.id, port);
+    });
+    // Or a hostile server could keep the gateway busy with handshakes.
+    secure.disableRenegotiation();
+    return secure;
   }
 
   /** Opens a connection to a port: over the runtime's TLS, if the pod has that. */
@@ -350,6 +377,7 @@ export class SandboxClients {
       connectTimeoutMs: this.options.connectTimeoutMs,
       addressCheck: new AddressCheck(holds, { askPod }),
       http1Ports: runsOurRuntime(sandbox) ? [PORTS.sandbox.runtime] : [],
+      httpsPorts: claimOf(sandbox)?.httpsPorts,
     });
   }
 }

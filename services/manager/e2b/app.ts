@@ -1,12 +1,14 @@
 import Koa, { type Middleware } from 'koa';
 import type { CallerSecrets } from '../../domain/caller-secrets.ts';
+import { withoutClientId } from '../../domain/sandbox/id.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { jsonBody } from '../../platform/http/json-body.ts';
 import { log } from '../../platform/telemetry/log.ts';
-import { ADMIN_KEY, namespaceOf, ownersOf } from '../keys/api-key.ts';
 import type { ForkDeps } from '../use-cases/fork.ts';
 import type { PoolDeps } from '../use-cases/pool.ts';
 import type { StorageUsageDeps } from '../use-cases/storage-usage.ts';
+import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
+import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
 import { discoveryRoutes } from './discovery.ts';
@@ -20,6 +22,7 @@ import { newRouter, PATH_PREFIX, type RequestState } from './router.ts';
 import { sandboxRoutes, type SandboxRouteDeps } from './sandboxes.ts';
 import { secretRoutes } from './secrets.ts';
 import { snapshotRoutes } from './snapshots.ts';
+import { teamMetricRoutes } from './team-metrics.ts';
 import { identify, measureRequests, trace } from './telemetry-middleware.ts';
 import { telemetryRoutes } from './telemetry.ts';
 import { tagRoutes } from './template-tags.ts';
@@ -36,6 +39,7 @@ export interface ApiDeps
     LifetimeRouteDeps,
     PoolDeps,
     StorageUsageDeps,
+    TeamActivityDeps,
     TemplateRouteDeps,
     VolumeRouteDeps,
     WebhookRouteDeps {
@@ -48,7 +52,10 @@ const MISSING_FEATURES: readonly (readonly [RegExp, string])[] = [
     /^\/templates\b/,
     'this route of templates: build with `Template.build` or `e2b template create`',
   ],
-  [/^\/teams\/[^/]+\/metrics\b/, "a team's metrics"],
+  [/^\/access-tokens\b/, 'making access tokens: an API key works as a bearer token'],
+  [/^\/unstable\/teams\//, "a team's limits and status: see `GET /api-keys` and `GET /usage`"],
+  [/^\/unstable\/sandboxes\//, "a sandbox's record: see `GET /events/sandboxes/{id}`"],
+  [/^\/(admin|nodes)\b/, "E2B's routes for operators: use `sandbar` and `kubectl`"],
 ];
 
 /** Answers every request that no route took. A missing feature is 501, since SDKs hide a 404. */
@@ -59,7 +66,10 @@ const answerUnrouted: Middleware = (ctx) => {
   throw new DomainError('notFound', `Sandbar has no route ${ctx.method} ${ctx.path}`);
 };
 
-/** Gives a request its signal, and takes OpenKruise's prefix off its path. */
+/** A path up to the end of the sandbox's ID in it. */
+const UP_TO_SANDBOX_ID = /^(\/v2|\/events)?\/(sandboxes|browser)\/[^/]+/;
+
+/** Gives a request its signal, and takes OpenKruise's prefix and the client ID off its path. */
 const prepareState: Middleware<RequestState> = (ctx, next) => {
   const hangUp = new AbortController();
   ctx.res.once('close', () => ctx.res.writableFinished || hangUp.abort());
@@ -67,22 +77,9 @@ const prepareState: Middleware<RequestState> = (ctx, next) => {
 
   ctx.state.prefixed = ctx.path.startsWith(`${PATH_PREFIX}/`);
   if (ctx.state.prefixed) ctx.path = ctx.path.slice(PATH_PREFIX.length);
+  ctx.path = ctx.path.replace(UP_TO_SANDBOX_ID, withoutClientId);
   return next();
 };
-
-/**
- * Finds the caller's API key, and counts the request against its limit. With auth off, every caller
- * is the admin.
- */
-const authenticate =
-  ({ keys, limiter }: ApiDeps): Middleware<RequestState> =>
-  async (ctx, next) => {
-    const given = ctx.get('X-API-Key');
-    if (keys && !given) throw new DomainError('unauthorized', 'The X-API-Key header is missing');
-    const key = (await keys?.authenticate(given)) ?? ADMIN_KEY;
-    Object.assign(ctx.state, { key, owners: ownersOf(key), namespace: namespaceOf(key) });
-    await limiter.during(key, next);
-  };
 
 const json = jsonBody({ kibibytes: 1024 }, (message) => new DomainError('invalid', message));
 
@@ -114,6 +111,7 @@ export const routersOf = (deps: ApiDeps) => ({
     browserRoutes(deps),
     volumeRoutes(deps),
     usageRoutes(deps),
+    teamMetricRoutes(deps),
     ...(deps.keys ? [keyRoutes(deps.keys)] : []),
   ],
 });

@@ -1,19 +1,26 @@
 import { z } from 'zod';
 import { Quota } from '../../domain/quota/limits.ts';
+import { DNS_LABEL, nameProblem } from '../../platform/name-rules.ts';
 import { decodeKey, encodeKey, type ApiKey } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
+import { givenSecretOf } from './authenticate.ts';
 import { newRouter } from './router.ts';
 
 const name = z
   .string()
-  .regex(/^[^\p{Cc}\p{Cs}]+$/u, 'must be one line of text')
+  .min(1, 'cannot be empty')
+  .regex(/^[^\p{Cc}\p{Cs}]*$/u, 'must be one line of text')
   .refine((text) => Buffer.byteLength(text) <= 255, 'must be at most 255 bytes');
 /** A team is a namespace, without the `--` that parts a namespace from a name in a long sandbox ID. */
 const teamName = z
   .string()
-  .regex(/^(?!.*--)([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$/, 'must be a namespace without "--"')
   .nullish()
-  .transform((given) => given || undefined);
+  .transform((given) => given || undefined)
+  .superRefine((given, context) => {
+    const problem = given && nameProblem(given, DNS_LABEL);
+    if (problem) context.addIssue(`must be a namespace, whose name ${problem}`);
+    else if (given?.includes('--')) context.addIssue('must be a namespace without "--"');
+  });
 
 const MAX_OVERLAP_SECONDS = 30 * 86_400;
 
@@ -53,10 +60,12 @@ export const keyRoutes = (keys: ApiKeys) =>
   newRouter()
     .get('/teams', async (ctx) => {
       const { key } = ctx.state;
+      // A client that has logged in with a bearer token takes its API key from this list.
+      const ownKey = ctx.get('X-API-Key') ? '' : givenSecretOf(ctx);
       ctx.body = (await keys.teams(key)).map(({ id, name }) => ({
         teamID: id,
         name,
-        apiKey: '',
+        apiKey: name === key.team.name ? ownKey : '',
         isDefault: name === key.team.name,
       }));
     })
@@ -65,7 +74,7 @@ export const keyRoutes = (keys: ApiKeys) =>
       ctx.body = (await keys.list(ctx.state.key, query.teamName)).map((key) => presentKey(key));
     })
     .get('/api-keys/compatible', (ctx) => {
-      ctx.body = { key: encodeKey(decodeKey(ctx.get('X-API-Key'))) };
+      ctx.body = { key: encodeKey(decodeKey(givenSecretOf(ctx))) };
     })
     .post('/api-keys', async (ctx) => {
       const { quota, ...wanted } = NewKey.parse(ctx.request.body);

@@ -9,6 +9,7 @@ import { sameSecret } from '../../platform/crypto/compare.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { retention } from '../extensions.ts';
 import type { TrafficTokens } from '../traffic-tokens.ts';
+import { requireAnsweringRuntime, type InspectDeps } from '../use-cases/inspect.ts';
 import { setSandboxTimeout } from '../use-cases/lifetime.ts';
 import {
   beginResume,
@@ -23,7 +24,10 @@ import { presentAccess } from './sandbox-info.ts';
 
 const seconds = z.int().min(0);
 const Connect = z.looseObject({ timeout: seconds.nullish(), memory: z.boolean().nullish() });
-const Pause = z.looseObject({ memory: z.boolean().nullish() });
+const Pause = z.looseObject({
+  memory: z.boolean().nullish(),
+  requireHealthyGuest: z.boolean().nullish(),
+});
 /** OpenKruise's header for how long a paused sandbox is kept, in both of its spellings. */
 const PauseHeaders = z
   .object({
@@ -40,7 +44,7 @@ const CONNECT_SECONDS = 300;
 const RESUME_SECONDS = 15;
 const REFRESH_SECONDS = 15;
 
-export interface LifetimeRouteDeps extends ResumeDeps, ApiSettings {
+export interface LifetimeRouteDeps extends ResumeDeps, InspectDeps, ApiSettings {
   readonly trafficTokens: TrafficTokens;
 }
 
@@ -76,13 +80,14 @@ export function lifetimeRoutes(deps: LifetimeRouteDeps) {
       ctx.status = 201;
     })
     .post('/sandboxes/:id/pause', async (ctx) => {
-      const { memory, ...unread } = Pause.parse(ctx.request.body);
+      const { memory, requireHealthyGuest, ...unread } = Pause.parse(ctx.request.body);
       refuseUnread(unread);
       const request = {
         memory: memory ?? true,
         retention: PauseHeaders.parse(ctx.headers),
         waitMs: WAIT_MS,
       };
+      if (requireHealthyGuest) await requireAnsweringRuntime(deps, ctx.state.owners, ctx.params.id);
       await pauseSandbox(deps, ctx.state.owners, ctx.params.id, request);
       ctx.status = 204;
     })

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { PORTS } from '../../../crds/ports.ts';
 import { hasNetworkRules } from '../../domain/network/network-request.ts';
 import { EnvVars } from '../../domain/sandbox/annotation-limits.ts';
 import { changesAnything } from '../../domain/sandbox/claim/override.ts';
@@ -27,9 +28,24 @@ const Metadata = z
     `must be at most ${MAX_METADATA_KIB} KiB`,
   );
 
+const MAX_HTTPS_PORTS = 128;
+
+const HttpsPorts = z
+  .array(
+    z
+      .int()
+      .min(1)
+      .max(65535)
+      .refine((port) => port !== PORTS.sandbox.runtime, "cannot be the runtime's own port"),
+  )
+  .max(MAX_HTTPS_PORTS)
+  .transform((ports) => (ports.length > 0 ? [...new Set(ports)] : undefined));
+
 const NewSandbox = z.looseObject({
   templateID: z.string().min(1).max(512),
   timeout: z.int().min(0).nullish(),
+  cpuCount: z.int().min(1).nullish(),
+  memoryMB: z.int().min(1).nullish(),
   metadata: Metadata.nullish(),
   envVars: EnvVars.nullish(),
   secure: z.boolean().nullish(),
@@ -38,6 +54,7 @@ const NewSandbox = z.looseObject({
     .looseObject({
       allowPublicTraffic: z.boolean().nullish(),
       exposeLocalhostPorts: z.boolean().nullish(),
+      httpsPorts: HttpsPorts.nullish(),
       maskRequestHost: z
         .string()
         .max(300)
@@ -76,6 +93,8 @@ export function readNewSandbox(
   const {
     templateID,
     timeout,
+    cpuCount,
+    memoryMB,
     metadata: given,
     envVars,
     secure,
@@ -88,7 +107,8 @@ export function readNewSandbox(
     pausedRetentionSeconds,
     ...unread
   } = NewSandbox.parse(body);
-  const { allowPublicTraffic, exposeLocalhostPorts, maskRequestHost, ...egress } = network ?? {};
+  const { allowPublicTraffic, exposeLocalhostPorts, maskRequestHost, httpsPorts, ...egress } =
+    network ?? {};
   refuseUnread(unread);
 
   // The rules may hold credentials, so they are sealed, and not kept with the other metadata.
@@ -126,10 +146,18 @@ export function readNewSandbox(
 
   const { 'claim-timeout-seconds': claimMs, 'wait-ready-timeout-seconds': waitReadyMs } = keys;
   const hasOwnLimit = claimMs !== undefined || waitReadyMs !== undefined;
+  if ((cpuCount && keys['cpu-limit']) || (memoryMB && keys['memory-limit'])) {
+    const message =
+      'cpuCount and cpu-limit exclude each other, and so do memoryMB and memory-limit';
+    throw new DomainError('invalid', message);
+  }
   const override = {
     image: keys.image,
     requests: { cpu: keys['cpu-request'], memory: keys['memory-request'] },
-    limits: { cpu: keys['cpu-limit'], memory: keys['memory-limit'] },
+    limits: {
+      cpu: cpuCount ? `${cpuCount}` : keys['cpu-limit'],
+      memory: memoryMB ? `${memoryMB}Mi` : keys['memory-limit'],
+    },
   };
   const lifeMs = keys['never-timeout']
     ? Infinity
@@ -165,6 +193,7 @@ export function readNewSandbox(
     public: allowPublicTraffic ?? true,
     hidesLoopback: exposeLocalhostPorts === false || undefined,
     maskRequestHost: maskRequestHost || undefined,
+    httpsPorts: httpsPorts ?? undefined,
     network: hasNetworkRules(networkRules) ? networkRules : undefined,
     mounts: readMounts(keys),
     volumeMounts: volumeMounts ?? [],

@@ -13,9 +13,10 @@ import {
 import { deadlineMsOf } from '../../domain/sandbox/deadlines.ts';
 import { isMoving } from '../../domain/sandbox/evacuation.ts';
 import { forcedPauseOf } from '../../domain/sandbox/forced-pause.ts';
-import { idOf } from '../../domain/sandbox/id.ts';
+import { CLIENT_ID, idOf } from '../../domain/sandbox/id.ts';
 import { lifecycleOf, shownStateOf } from '../../domain/sandbox/lifecycle.ts';
 import { mountedVolumeName } from '../../domain/sandbox/mounts/mount.ts';
+import { isFullyPaused } from '../../domain/sandbox/pause-depth.ts';
 import { hasOurRuntime } from '../../domain/sandbox/pod.ts';
 import { templateOf } from '../../domain/sandbox/pool.ts';
 import type { Keyring } from '../../platform/crypto/keyring.ts';
@@ -117,14 +118,14 @@ export function presentMachine(object: Sandbox | SandboxSet) {
 
 /**
  * A sandbox as a list shows it. Python's SDK raises on a missing field, even one that it never
- * uses, such as `clientID`.
+ * uses.
  */
 export function presentListed(sandbox: Sandbox) {
   return {
     sandboxID: idOf(sandbox),
     templateID: templateOf(sandbox),
     alias: templateOf(sandbox),
-    clientID: '',
+    clientID: CLIENT_ID,
     state: shownStateOf(sandbox, Date.now()) === 'paused' ? 'paused' : 'running',
     startedAt: new Date(claimedAtMs(sandbox)).toISOString(),
     endAt: new Date(Math.min(deadlineMsOf(sandbox), NEVER_MS)).toISOString(),
@@ -136,6 +137,12 @@ export function presentListed(sandbox: Sandbox) {
     ...presentRetention(sandbox),
     ...presentMachine(sandbox),
   };
+}
+
+/** What a pause has kept, once it is finished. */
+function pauseModeOf(sandbox: Sandbox): 'full' | 'filesystem' | undefined {
+  if (!isFullyPaused(sandbox, Date.now())) return undefined;
+  return lifecycleOf(sandbox).pause?.keepsMemory ? 'full' : 'filesystem';
 }
 
 /** A sandbox in full, with its access token. */
@@ -150,8 +157,10 @@ export function presentSandbox(keyring: Keyring, sandbox: Sandbox) {
       allowPublicTraffic: claim.public,
       exposeLocalhostPorts: claim.hidesLoopback ? false : undefined,
       maskRequestHost: claim.maskRequestHost,
+      httpsPorts: claim.httpsPorts,
       ...presentEgress(rules),
     },
+    pauseMode: pauseModeOf(sandbox),
     lifecycle: {
       onTimeout: sandbox.spec.pauseTime ? 'pause' : 'kill',
       autoResume: sandbox.spec.autoPausePolicy?.resume?.onIngressTraffic !== undefined,

@@ -1,8 +1,10 @@
 import { z } from 'zod';
 import { DEFAULT_TAG } from '../../domain/builds/templates.ts';
 import { isCheckpointId } from '../../domain/sandbox/checkpoint.ts';
+import { withoutClientId } from '../../domain/sandbox/id.ts';
 import { parseDurationMs } from '../../platform/duration.ts';
 import { DomainError } from '../../platform/errors.ts';
+import { LABEL_NAME, nameProblem } from '../../platform/name-rules.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { readLiveSandbox } from '../owned-sandboxes.ts';
 import { listSnapshots, parseReference, removeSnapshots } from '../snapshot-catalog.ts';
@@ -18,14 +20,15 @@ import { presentAccess } from './sandbox-info.ts';
 const HEADER = 'x-e2b-kruise-snapshot-';
 const MAX_FORKS = 100;
 const FORK_TIMEOUT_SECONDS = 15;
-const WORD = '[a-z0-9]([\\w.-]{0,61}[a-z0-9])?';
 
 const Name = z
   .string()
-  .regex(
-    new RegExp(`^${WORD}(:${WORD})?$`, 'i'),
-    'must be up to 63 letters, digits, "-", "_" and ".", and may end in such a ":tag"',
-  )
+  .superRefine((text, context) => {
+    const [name = '', ...rest] = text.split(':');
+    const ofTag = rest.length > 0 ? nameProblem(rest.join(':'), LABEL_NAME) : undefined;
+    const problem = nameProblem(name, LABEL_NAME) ?? (ofTag && `its tag ${ofTag}`);
+    if (problem) context.addIssue(problem);
+  })
   .transform(parseReference)
   .refine(({ name }) => !isCheckpointId(name), "cannot have the form of a snapshot's ID");
 
@@ -81,7 +84,7 @@ function readNewSnapshot(body: unknown, headers: unknown, now: number): Snapshot
 }
 
 const SnapshotQuery = Paging.extend({
-  sandboxID: z.string().optional(),
+  sandboxID: z.string().transform(withoutClientId).optional(),
   name: z.string().optional(),
 });
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { demand, runsOurRuntime } from '../../domain/sandbox/capabilities.ts';
-import { idOf } from '../../domain/sandbox/id.ts';
+import { idOf, withoutClientId } from '../../domain/sandbox/id.ts';
 import type { Owners } from '../keys/api-key.ts';
 import { liveSandboxesOf, readSettledSandbox } from '../owned-sandboxes.ts';
 import { fetchFromRuntime, type InspectDeps } from '../use-cases/inspect.ts';
@@ -71,14 +71,18 @@ const presentLine = ({ timestamp, level, message, fields }: SandboxLogEntry) => 
 });
 
 const whole = z.coerce.number().int().min(0);
-// Older Python SDKs send milliseconds.
-const unixSeconds = whole.transform((time) => (time > 1e11 ? Math.floor(time / 1000) : time));
+/** A time in a query. Older Python SDKs send milliseconds. */
+export const unixSeconds = whole.transform((time) =>
+  time > 1e11 ? Math.floor(time / 1000) : time,
+);
 
 const MetricsQuery = z.object({
   start: unixSeconds.default(0),
   end: unixSeconds.default(Infinity),
 });
-const ManyQuery = z.object({ sandbox_ids: commaList.pipe(z.array(z.string()).max(100)) });
+const ManyQuery = z.object({
+  sandbox_ids: commaList.pipe(z.array(z.string().transform(withoutClientId)).max(100)),
+});
 const LogsQuery = z.object({ start: whole.default(0), limit: whole.default(1000) });
 const LogsV2Query = z.object({
   cursor: whole.optional(),

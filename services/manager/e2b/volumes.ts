@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Keyring } from '../../platform/crypto/keyring.ts';
 import { DomainError } from '../../platform/errors.ts';
+import { nameField } from '../../platform/name-rules.ts';
 import { teamNamed } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
 import type { RequestLimiter } from '../request-limiter.ts';
@@ -14,12 +15,13 @@ import {
   type Volume,
 } from '../volumes/volume.ts';
 import type { Volumes } from '../volumes/volumes.ts';
+import { givenSecretOf } from './authenticate.ts';
 import { handleContentErrors } from './errors.ts';
 import { domainFor, refuseUnread } from './fields.ts';
 import { newRouter, type ApiContext, type ApiSettings } from './router.ts';
 
 const NewVolume = z.looseObject({
-  name: z.string().regex(/^[\w-]{1,128}$/, 'must be 1 to 128 letters, digits, "_" and "-"'),
+  name: nameField({ maxLength: 128, signs: '-_', plainEnds: [] }),
 });
 
 export interface VolumeRouteDeps extends Pick<ApiSettings, 'domains'> {
@@ -49,7 +51,7 @@ export function volumeRoutes(deps: VolumeRouteDeps) {
     token: volumeToken(
       deps.keyring,
       volumeIdOf(volume),
-      ctx.get('X-API-Key'),
+      givenSecretOf(ctx),
       Date.now() + requireVolumes(deps).settings.tokenSeconds * 1000,
     ),
     domain: domainFor(ctx.host, deps.domains),

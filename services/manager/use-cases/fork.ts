@@ -150,6 +150,8 @@ export function describeChild(
     public: claim.public,
     hidesLoopback: claim.hidesLoopback,
     maskRequestHost: claim.maskRequestHost,
+    httpsPorts: claim.httpsPorts,
+    workloadTokens: claim.workloadTokens,
     network: readNetworkRequest(keyring, source),
     createOnNoStock: true,
     deadline: Infinity,

@@ -10,6 +10,8 @@ import type { SandboxCall } from '../../domain/sandbox/runtime-client.ts';
 import { callPort } from '../../domain/sandbox/tunnel.ts';
 import { DomainError, messageOf } from '../../platform/errors.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
+import type { Owners } from '../keys/api-key.ts';
+import { readLiveSandbox } from '../owned-sandboxes.ts';
 
 const CALL_TIMEOUT_MS = 5000;
 
@@ -52,4 +54,17 @@ export async function fetchFromRuntime<Reply extends z.ZodType>(
   const parsed = reply.safeParse(await fetchFromSandbox(deps, sandbox, call));
   if (parsed.success) return parsed.data;
   throw new DomainError('unreachable', `The runtime's reply to ${path} is malformed`);
+}
+
+/** Throws `unavailable` if a sandbox is running and its runtime does not answer. */
+export async function requireAnsweringRuntime(
+  deps: InspectDeps,
+  owners: Owners,
+  id: string,
+): Promise<void> {
+  const sandbox = await readLiveSandbox(deps, owners, id);
+  if (stateOf(sandbox, Date.now()) !== 'running') return;
+  await fetchFromRuntime(deps, sandbox, '/metrics', z.unknown()).catch((error: unknown) => {
+    throw new DomainError('unavailable', `The runtime does not answer. ${messageOf(error)}`);
+  });
 }

@@ -1,7 +1,8 @@
 import type { V1LabelSelector } from '@kubernetes/client-node';
 import { DomainError } from '../errors.ts';
+import { LABEL_NAME, nameProblem } from '../name-rules.ts';
 
-const LABEL_NAME = /^[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
+const isLabelName = (text: string): boolean => nameProblem(text, LABEL_NAME) === undefined;
 const DNS_LABEL = /^[a-z0-9]([a-z0-9-]*[a-z0-9])?$/;
 
 /** Whether Kubernetes takes a text as the key of a label or an annotation. */
@@ -10,14 +11,16 @@ export function isQualifiedName(key: string): boolean {
   const prefixOk =
     prefix === undefined ||
     (prefix.length <= 253 && prefix.split('.').every((part) => DNS_LABEL.test(part)));
-  return extra === undefined && prefixOk && LABEL_NAME.test(name!);
+  return extra === undefined && prefixOk && isLabelName(name!);
 }
 
 /** Why Kubernetes would refuse a label. */
 export function labelProblem(key: string, value: string): string | undefined {
-  if (!isQualifiedName(key)) return 'that is not a Kubernetes label key';
-  if (value === '' || LABEL_NAME.test(value)) return undefined;
-  return 'a label value is at most 63 letters, digits, "-", "_" and "."';
+  const ofKey = nameProblem(key.slice(key.lastIndexOf('/') + 1), LABEL_NAME);
+  if (ofKey) return `a label key ${ofKey}`;
+  if (!isQualifiedName(key)) return 'before its "/", a label key must have a domain in lower case';
+  const ofValue = value === '' ? undefined : nameProblem(value, LABEL_NAME);
+  return ofValue && `a label value ${ofValue}`;
 }
 
 const PREFIX =
@@ -46,12 +49,12 @@ export function checkSelector(selector: V1LabelSelector): void {
     const refuse = (fault: string): never => {
       throw new DomainError('invalid', `spec.selector.${field}: ${fault}`);
     };
-    if (!LABEL_NAME.test(key.replace(PREFIX, ''))) refuse(`"${key}" is no label key. Use ${SHAPE}`);
+    if (!isLabelName(key.replace(PREFIX, ''))) refuse(`"${key}" is no label key. Use ${SHAPE}`);
     const compares = operator === 'In' || operator === 'NotIn';
     if (compares && values.length === 0) refuse(`${operator} needs values: add one`);
     if (!compares && values.length > 0) refuse(`${operator} takes no values: remove them`);
     for (const value of values)
-      if (value && !LABEL_NAME.test(value)) refuse(`"${value}" is no label value. Use ${SHAPE}`);
+      if (value && !isLabelName(value)) refuse(`"${value}" is no label value. Use ${SHAPE}`);
   }
 }
 

@@ -64,12 +64,13 @@ export async function listen(
 interface Options extends Partial<GatewayListenerOptions> {
   readonly holds?: () => Promise<boolean>;
   readonly pod?: PodInfo;
+  readonly httpsPorts?: number[];
 }
 
 /** A listener that forwards everything to one port, as the gateway does once it has a route. */
 export async function gatewayTo(
   target: number,
-  { holds, pod = { podIP: HOST }, ...options }: Options = {},
+  { holds, pod = { podIP: HOST }, httpsPorts, ...options }: Options = {},
 ) {
   const addressCheck = new AddressCheck(holds ?? (async () => true));
   const client = new SandboxClient({
@@ -77,6 +78,7 @@ export async function gatewayTo(
     pod,
     addressCheck,
     http1Ports: [],
+    httpsPorts,
   });
   cleanups.push(() => client.close());
   const forward = (exchange: Exchange) => client.forward(exchange, exchange.request, target);

@@ -1,5 +1,6 @@
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { CLIENT_ID } from '../../../services/domain/sandbox/id.ts';
 import { GatewayRefusal } from '../../../services/gateway/refusals.ts';
 import { routeRequest } from '../../../services/gateway/route/route.ts';
 
@@ -59,6 +60,15 @@ describe("the gateway's routing", () => {
     expect(route('/', { Host: '80-ABC-6532622b.example.com' })).to.eql(
       to(['abc-6532622b', 'abc'], 80, '/'),
     );
+  });
+
+  it('takes our own client ID after either form of ID, in a host, in headers and in a path', () => {
+    for (const id of ['pre-abc', 'team--name']) {
+      const given = `${id}-${CLIENT_ID}`;
+      expect(route('/', { Host: `80-${given}.example.com` })).to.eql(to(id, 80, '/'));
+      expect(route('/', naming(given, 80))).to.eql(to(id, 80, '/'));
+      expect(route(`/kruise/${given}/80/`, {})).to.deep.include(to(id, 80, '/'));
+    }
   });
 
   it('prefers the host to the headers', () => {

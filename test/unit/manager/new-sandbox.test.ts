@@ -59,8 +59,7 @@ describe('a create request', () => {
   for (const [fields, name] of [
     [{ network: { egressProxy: { address: 'proxy.test:1080' } } }, 'network.egressProxy'],
     [{ network: { dnsServers: [] } }, 'network.dnsServers'],
-    [{ network: { httpsPorts: [8443] } }, 'network.httpsPorts'],
-    [{ cpuCount: 4 }, 'cpuCount'],
+    [{ gpuCount: 4 }, 'gpuCount'],
     [{ metadata: extensions({ other: 1 }) }, 'the metadata key e2b.agents.kruise.io/other'],
     [
       { metadata: { 'security.agents.kruise.io/storage-auth': 'true' } },
@@ -71,6 +70,21 @@ describe('a create request', () => {
       expect(() => read(fields)).to.throw(`Sandbar does not support ${name}`);
     });
   }
+
+  it("may list ports that serve HTTPS, but not the runtime's", () => {
+    const listing = (httpsPorts) => read({ network: { httpsPorts } }).httpsPorts;
+    expect(listing([8443, 443, 8443])).to.eql([8443, 443]);
+    expect(listing([])).to.equal(undefined);
+    expect(() => listing([49983])).to.throw("runtime's own port");
+    for (const port of [0, 65536, '443']) expect(() => listing([port])).to.throw('httpsPorts');
+  });
+
+  it('may give a size, in one way', () => {
+    const { limits } = read({ cpuCount: 4, memoryMB: 1024 }).override;
+    expect(limits).to.eql({ cpu: '4', memory: '1024Mi' });
+    const metadata = extensions({ 'cpu-limit': 2 });
+    expect(() => read({ cpuCount: 4, metadata })).to.throw('exclude each other');
+  });
 
   it('is refused when its env vars could not be delivered', () => {
     expect(() => read({ envVars: { 'A=B': 'c' } })).to.throw('a name cannot');

@@ -89,12 +89,14 @@ export interface ClaimRequest {
   readonly override?: ContainerOverride;
   /** Whether a member will do even if Kubernetes does not resize it. Its condition InplaceUpdate then says so. */
   readonly acceptsOldSize?: boolean;
-  /** This and the next four are stored as they are: see ClaimRecord. */
+  /** This and the next six are stored as they are: see ClaimRecord. */
   readonly init: boolean;
   readonly secure: boolean;
   readonly public: boolean;
   readonly hidesLoopback?: boolean;
   readonly maskRequestHost?: string;
+  readonly httpsPorts?: ClaimRecord['httpsPorts'];
+  readonly workloadTokens?: ClaimRecord['workloadTokens'];
   readonly network?: NetworkRequest;
   /** Volumes to mount. The claim checks their paths and their number. */
   readonly mounts?: readonly Mount[];
@@ -185,6 +187,8 @@ export function claimPatch(
     hidesLoopback: request.hidesLoopback,
     guardsContexts: (request.via === 'e2b' || !!accessTokenKey) && request.secure,
     maskRequestHost: request.maskRequestHost,
+    httpsPorts: request.httpsPorts,
+    workloadTokens: request.workloadTokens,
     replacedFrom: clone?.checkpointId,
     ...(request.mounts?.length && { mounts: [...request.mounts], team: request.namespace }),
   };

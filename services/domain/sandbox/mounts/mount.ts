@@ -1,5 +1,6 @@
 // A mount of a volume into a sandbox: its schema, and OpenKruise's spelling of it.
 import { z } from 'zod';
+import { nameField } from '../../../platform/name-rules.ts';
 import { ANNOTATION } from '../../../../crds/labels.ts';
 import type { Sandbox } from '../../../../crds/sandbox.ts';
 import { describeIssues, DomainError } from '../../../platform/errors.ts';
@@ -12,9 +13,7 @@ import { isWithin, MAX_MOUNTS, MountPath, SubPath } from '../../../protocol/agen
 const MAX_KIB = 64;
 
 /** The schema of a Kubernetes object's name. */
-export const kubeName = z
-  .string()
-  .regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be the name of a Kubernetes object');
+export const kubeName = nameField({ maxLength: 253, allowsUpperCase: false, signs: '-.' });
 
 /** One volume, and where a sandbox has it. */
 export const Mount = z
