@@ -234,6 +234,7 @@ export const ManagerSettings = z.object({
   MAX_POOL_MEMBERS_PER_KEY: positive,
   /** Private ranges that webhooks may be sent to. */
   WEBHOOK_RANGES: list,
+  EVENTS_KEEP_DAYS: positive,
   TEAM_LABELS: list,
   /** The pools that every team may use, each as `<namespace>/<name>`. */
   SHARED_POOLS: list,

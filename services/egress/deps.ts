@@ -1,3 +1,4 @@
+import type { Sandbox } from '../../crds/sandbox.ts';
 import type { EgressCaches } from './caches.ts';
 import type { Dialer } from './dialer.ts';
 import type { Auditor } from './security-profiles/auditor.ts';
@@ -14,4 +15,6 @@ export interface EgressDeps {
   readonly references: ReferenceReader;
   readonly provider: CredentialProvider;
   readonly auditor: Auditor;
+  /** Signs the workload token that a sandbox has under a name, if it has one. */
+  readonly workloadTokenOf: (sandbox: Sandbox, name: string) => Promise<string | undefined>;
 }

@@ -1,19 +1,28 @@
-import { once } from 'node:events';
-import { connect, isIP, type Socket } from 'node:net';
+import { isIP, type Socket } from 'node:net';
 import {
+  allowedDomainsOf,
   computeEffectiveRules,
   decideFlow,
   mayResolve,
   podAddressesOf,
   ruleSubjectOf,
+  type EffectiveRules,
   type FlowDecision,
 } from '../domain/network/effective-rules.ts';
+import type { EgressProxy } from '../domain/network/egress-proxy.ts';
+import { domainCovers } from '../domain/network/hosts.ts';
+import { findBlockingRule } from '../domain/security-profile/chain.ts';
 import { keyOf } from '../platform/kube/resources.ts';
 import type { EgressCaches } from './caches.ts';
 import type { DnsResolver } from './dns.ts';
-import { EgressRefusal } from './refusal.ts';
+import { EgressRefusal, isDenial } from './refusal.ts';
+import { dialAddresses } from './sockets.ts';
+import { askProxyToConnect } from './socks.ts';
 import type { SandboxView } from './source-pods.ts';
+import type { UpstreamTls } from './tls.ts';
 import type { Tunnel } from './tunnel/tunnel.ts';
+
+const nameIn = (host: string): string | undefined => (isIP(host) ? undefined : host);
 
 /**
  * Opens connections on sandboxes' behalf, under their network rules. It is the only way out for
@@ -23,6 +32,7 @@ export class Dialer {
   constructor(
     private readonly caches: EgressCaches,
     private readonly dns: DnsResolver,
+    private readonly tls: UpstreamTls,
     private readonly timeoutMs: number,
   ) {}
 
@@ -31,30 +41,26 @@ export class Dialer {
    * that. The tunnel closes when they no longer do.
    */
   async open(tunnel: Tunnel, host: string): Promise<Socket> {
-    const { source, target, closed: signal } = tunnel;
-    const { pod, policy } = source.view;
-    const setup = this.dns.setupFor(pod.namespace);
-    const found = await this.dns.resolve(host, pod.namespace, {
-      expected: target.address,
-      mayAsk: (name) => mayResolve(policy, name, setup),
-    });
-    const name = isIP(host) ? undefined : host;
+    const { source, target, proxy, closed: signal } = tunnel;
+    const found = await this.#resolve(source.view, source.view.policy, host, target.address).catch(
+      (error: unknown) => {
+        // The name may be known only on the proxy's side. The address that was called stands for it.
+        if (proxy && !isDenial(error)) return [target.address];
+        throw error;
+      },
+    );
     const decide = (view: SandboxView, address: string) =>
-      this.decide(view, address, target.port, name);
+      this.decide(view, address, target.port, nameIn(host));
     const allowed = found
       .filter((address) => decide(source.view, address).allowed)
       .sort((a, b) => Number(b === target.address) - Number(a === target.address));
     if (allowed.length === 0)
       throw new EgressRefusal(403, `${host} is stopped by ${decide(source.view, found[0]!).by}`);
 
-    const limits = { timeoutMs: this.timeoutMs, signal };
-    const { socket, address } = await dialAddresses(allowed, target.port, limits);
-    tunnel.own(socket);
-    socket.once(
-      'close',
-      tunnel.onlyWhile((view) => decide(view, address).allowed),
-    );
-    signal.throwIfAborted();
+    const { socket, address } = proxy
+      ? await this.#dialThrough(proxy, tunnel, host, allowed[0]!)
+      : await dialAddresses(allowed, target.port, { timeoutMs: this.timeoutMs, signal });
+    hold(tunnel, socket, (view) => decide(view, address).allowed);
     return socket;
   }
 
@@ -77,57 +83,56 @@ export class Dialer {
     const theirs = computeEffectiveRules(sources, ruleSubjectOf(peer, sandboxes.get(keyOf(peer))));
     return decideFlow(theirs, { ...flow, direction: 'ingress', address: from });
   }
-}
 
-const MAX_ATTEMPTS = 3;
+  /** A host's addresses, if `policy` lets the sandbox look it up. */
+  #resolve({ pod }: SandboxView, policy: EffectiveRules, host: string, expected?: string) {
+    const setup = this.dns.setupFor(pod.namespace);
+    const mayAsk = (name: string) => mayResolve(policy, name, setup);
+    return this.dns.resolve(host, pod.namespace, { expected, mayAsk });
+  }
 
-/** Socket options with which a peer that has vanished does not hold its place for ever. */
-export const TCP_KEEP_ALIVE = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
+  /** Has the proxy connect: to `host` if that is one of the caller's domains, and else to `address`. */
+  async #dialThrough(proxy: EgressProxy, tunnel: Tunnel, host: string, address: string) {
+    const { source, target, closed: signal } = tunnel;
+    const isByName = allowedDomainsOf(source.view.policy).some((each) => domainCovers(each, host));
+    const plain = await this.#dialProxy(proxy, tunnel);
+    const socket = proxy.tls ? await this.tls.secureProxy(plain, proxy, signal) : plain;
+    const destination = { host: isByName ? host : address, port: target.port };
+    await askProxyToConnect(socket, proxy, destination, { timeoutMs: this.timeoutMs, signal });
+    return { socket, address };
+  }
 
-/**
- * An error's code or name. Unlike its message, that quotes nothing, so a sandbox may be shown it.
- */
-export const errorCodeOf = (error: unknown): string =>
-  (error as NodeJS.ErrnoException).code ?? (error as Error).name;
+  /**
+   * Connects to the caller's proxy, only if the operator would let the sandbox do that itself. The
+   * sandbox may be shown a refusal, so none tells where the proxy is.
+   */
+  async #dialProxy({ host, port }: EgressProxy, tunnel: Tunnel): Promise<Socket> {
+    const { source, closed: signal } = tunnel;
+    const mayCall = ({ proxy, ...view }: SandboxView, address: string): boolean =>
+      !!proxy &&
+      this.decide({ ...view, policy: proxy.policy }, address, port, nameIn(host)).allowed &&
+      !findBlockingRule({ ...view.chain, caller: [] }, { scheme: 'tcp', host, port });
+    const policy = source.view.proxy?.policy;
+    const found = policy ? await this.#resolve(source.view, policy, host).catch(() => []) : [];
+    const allowed = found.filter((address) => mayCall(source.view, address));
+    if (allowed.length === 0)
+      throw new EgressRefusal(
+        403,
+        "The egress proxy has no address that the operator's rules allow",
+      );
 
-/** Waits for a socket's event, and destroys the socket if that does not come. */
-export async function awaitSocketEvent<T extends Socket>(
-  socket: T,
-  event: string,
-  { timeoutMs, signal }: { timeoutMs: number; signal: AbortSignal },
-): Promise<T> {
-  const timeout = () => Object.assign(new Error('It took too long'), { code: 'ETIMEDOUT' });
-  const timer = setTimeout(() => socket.destroy(timeout()), timeoutMs);
-  try {
-    await once(
-      socket.on('error', () => {}),
-      event,
-      { signal },
-    );
+    const limits = { timeoutMs: this.timeoutMs, signal };
+    const { socket, address } = await dialAddresses(allowed, port, limits).catch(() => {
+      throw new EgressRefusal(502, 'The egress proxy takes no connection');
+    });
+    hold(tunnel, socket, (view) => mayCall(view, address));
     return socket;
-  } catch (error) {
-    socket.destroy();
-    throw error;
-  } finally {
-    clearTimeout(timer);
   }
 }
 
-/** Connects to the first address that answers. It takes no names, so nothing is resolved twice. */
-export async function dialAddresses(
-  addresses: readonly string[],
-  port: number,
-  limits: Parameters<typeof awaitSocketEvent>[2],
-): Promise<{ socket: Socket; address: string }> {
-  let failure;
-  for (const address of addresses.slice(0, MAX_ATTEMPTS)) {
-    limits.signal.throwIfAborted();
-    try {
-      const socket = connect({ host: address, port, allowHalfOpen: true, ...TCP_KEEP_ALIVE });
-      return { socket: await awaitSocketEvent(socket, 'connect', limits), address };
-    } catch (error) {
-      failure = error;
-    }
-  }
-  throw new EgressRefusal(502, `Cannot connect to port ${port}: ${errorCodeOf(failure)}`);
+/** Ties a new connection to its tunnel, which closes if `isAllowed` turns false meanwhile. */
+function hold(tunnel: Tunnel, socket: Socket, isAllowed: (view: SandboxView) => boolean): void {
+  tunnel.own(socket);
+  socket.once('close', tunnel.onlyWhile(isAllowed));
+  tunnel.closed.throwIfAborted();
 }

@@ -3,6 +3,7 @@ import { PORTS } from '../../crds/ports.ts';
 import type { Sandbox } from '../../crds/sandbox.ts';
 import { EgressSettings, kubeLimitsOf, masterKeySecretOf } from '../../crds/settings.ts';
 import { Issuer, signIdentityToken } from '../domain/tokens/issuer.ts';
+import { signWorkloadToken } from '../domain/tokens/workload.ts';
 import { connectKube, loadKeyring } from '../platform/cluster.ts';
 import { serveProbes } from '../platform/http/listeners.ts';
 import { aborted, runService } from '../platform/run.ts';
@@ -22,8 +23,10 @@ await runService(EgressSettings, async (settings, stopping) => {
   // The watches outlive `stopping`: connections that are draining still have to meet new rules.
   const never = new AbortController().signal;
   const starting = Issuer.watch(kube, settings, never).then((issuer) => {
-    const identify = (sandbox: Sandbox) => signIdentityToken(issuer, sandbox);
-    return startEgress({ kube, keyring, settings, dns, identityTokenOf: identify }, never);
+    const identityTokenOf = (sandbox: Sandbox) => signIdentityToken(issuer, sandbox);
+    const workloadTokenOf = (sandbox: Sandbox, name: string) =>
+      signWorkloadToken(issuer, sandbox, name);
+    return startEgress({ kube, keyring, settings, dns, identityTokenOf, workloadTokenOf }, never);
   });
   await Promise.race([starting, aborted(stopping)]);
   stopping.throwIfAborted();

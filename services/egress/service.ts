@@ -7,6 +7,7 @@ import { CONFIG_MAPS, SECRETS } from '../platform/kube/resources.ts';
 import { Store } from '../platform/kube/store.ts';
 import { tlsIdentity } from '../protocol/agent/identity.ts';
 import { watchEgressCaches } from './caches.ts';
+import type { EgressDeps } from './deps.ts';
 import { Dialer } from './dialer.ts';
 import type { DnsResolver } from './dns.ts';
 import { Auditor } from './security-profiles/auditor.ts';
@@ -18,7 +19,7 @@ import { LeafCertificates, UpstreamTls } from './tls.ts';
 import { AgentAuthenticator, TunnelListener } from './tunnel/listener.ts';
 import { serveTunnel } from './tunnel/serve.ts';
 
-interface EgressOptions {
+interface EgressOptions extends Pick<EgressDeps, 'workloadTokenOf'> {
   readonly kube: Kube;
   readonly keyring: Keyring;
   readonly settings: EgressSettings;
@@ -32,7 +33,7 @@ interface EgressOptions {
  * `signal` fires.
  */
 export async function startEgress(
-  { kube, keyring, settings, dns, identityTokenOf }: EgressOptions,
+  { kube, keyring, settings, dns, identityTokenOf, workloadTokenOf }: EgressOptions,
   signal: AbortSignal,
 ): Promise<{ listener: TunnelListener; auditor: Auditor }> {
   const { SYSTEM_NAMESPACE: namespace, PROVIDER_URL: url, PROVIDER_TLS_SECRET } = settings;
@@ -46,8 +47,8 @@ export async function startEgress(
   ]);
 
   const timeoutMs = settings.CONNECT_TIMEOUT_SECONDS * 1000;
-  const dialer = new Dialer(caches, dns, timeoutMs);
   const upstreamTls = new UpstreamTls(trusted, timeoutMs);
+  const dialer = new Dialer(caches, dns, upstreamTls, timeoutMs);
   const references = new ReferenceReader(kube, namespace);
   const auditor = new Auditor({ caches, dialer, upstreamTls, dns }, settings.AUDIT_HOSTS);
   const secureContext = () => upstreamTls.contextFor([...(providerTls?.all() ?? [])][0]);
@@ -59,6 +60,7 @@ export async function startEgress(
     references,
     auditor,
     provider,
+    workloadTokenOf,
     certificates: new LeafCertificates(ca),
   };
 

@@ -9,6 +9,7 @@ import {
   type EffectiveRules,
   type RuleSubject,
 } from '../domain/network/effective-rules.ts';
+import { openProxy, type EgressProxy } from '../domain/network/egress-proxy.ts';
 import { claimOf } from '../domain/sandbox/claim-record.ts';
 import type { RuleChain } from '../domain/security-profile/chain.ts';
 import { securityRulesFor } from '../domain/security-profile/compile.ts';
@@ -32,6 +33,8 @@ export interface SandboxView {
   readonly subject: RuleSubject;
   readonly policy: EffectiveRules;
   readonly chain: RuleChain;
+  /** Its caller's proxy, and the rules for the call to that: the operator's alone. */
+  readonly proxy?: { readonly server: EgressProxy; readonly policy: EffectiveRules };
 }
 
 function computeView(
@@ -42,6 +45,7 @@ function computeView(
   const subject = ruleSubjectOf(pod, sandbox);
   const { namespace, labels, caller } = subject;
   const inspection = openInspection(keyring, sandbox.metadata.uid, caller?.inspection);
+  const server = openProxy(keyring, sandbox.metadata.uid, caller?.proxy);
   const all = profiles.flatMap((store) => [...store.all()]);
   return {
     sandbox,
@@ -49,6 +53,10 @@ function computeView(
     subject,
     policy: computeEffectiveRules(sources, subject),
     chain: { caller: compileInspection(inspection), ...securityRulesFor(all, subject) },
+    proxy: server && {
+      server,
+      policy: computeEffectiveRules(sources, { ...subject, caller: undefined }),
+    },
   };
 }
 

@@ -3,15 +3,17 @@ import {
   connect,
   createSecureContext,
   rootCertificates,
+  type ConnectionOptions,
   type SecureContext,
   type TLSSocket,
 } from 'node:tls';
 import { LRUCache } from 'lru-cache';
 import { issueLeafCertificate, keyPairIn, newEcKey } from '../domain/egress-certificates.ts';
+import type { EgressProxy } from '../domain/network/egress-proxy.ts';
 import type { Cache } from '../platform/kube/cache.ts';
 import type { ConfigMap, Secret } from '../platform/kube/resources.ts';
-import { awaitSocketEvent, errorCodeOf } from './dialer.ts';
 import { EgressRefusal } from './refusal.ts';
+import { awaitSocketEvent, errorCodeOf } from './sockets.ts';
 
 /** Makes and caches the certificates with which the service stands in for servers. */
 export class LeafCertificates {
@@ -68,23 +70,29 @@ export class UpstreamTls {
   }
 
   /** Starts TLS on a connection, and resolves once the server has proved that it is `host`. */
-  async secure(
-    socket: Socket,
-    host: string,
-    protocol: string,
+  secure(socket: Socket, host: string, protocol: string, signal: AbortSignal): Promise<TLSSocket> {
+    const options = { socket, host, secureContext: this.contextFor(), ALPNProtocols: [protocol] };
+    return this.#handshake(options, host, signal);
+  }
+
+  /** The same for a caller's proxy, which may have a name and CAs of its own. */
+  secureProxy(socket: Socket, { host, tls }: EgressProxy, signal: AbortSignal): Promise<TLSSocket> {
+    const secureContext = tls?.caCert ? createSecureContext({ ca: tls.caCert }) : this.contextFor();
+    const options = { socket, host: tls?.serverName ?? host, secureContext };
+    return this.#handshake(options, 'the egress proxy', signal);
+  }
+
+  /** `peer` is what a refusal calls the other end. */
+  async #handshake(
+    options: ConnectionOptions & { host: string },
+    peer: string,
     signal: AbortSignal,
   ): Promise<TLSSocket> {
-    const secure = connect({
-      socket,
-      host,
-      servername: isIP(host) ? undefined : host,
-      secureContext: this.contextFor(),
-      ALPNProtocols: [protocol],
-      rejectUnauthorized: true,
-    });
+    const servername = isIP(options.host) ? undefined : options.host;
+    const secure = connect({ ...options, servername, rejectUnauthorized: true });
     return awaitSocketEvent(secure, 'secureConnect', { timeoutMs: this.timeoutMs, signal }).catch(
       (error) => {
-        throw new EgressRefusal(502, `TLS with ${host} failed: ${errorCodeOf(error)}`);
+        throw new EgressRefusal(502, `TLS with ${peer} failed: ${errorCodeOf(error)}`);
       },
     );
   }

@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { TRAFFIC_POLICIES } from '../../services/domain/kinds.ts';
 import { CALLER_RULES } from '../../services/domain/network/caller-rules.ts';
+import { ignoring } from '../../services/platform/kube/errors.ts';
 import { SERVICES } from '../../services/platform/kube/resources.ts';
 import { kube, sandboxById } from '../support/cluster.ts';
 import { until } from '../support/until.ts';
@@ -21,6 +22,35 @@ describe("a caller's network rules, where no node agent can enforce them", () =>
     expect(status).to.equal(500);
     expect(body.message).to.match(/has no node|No node agent/);
     expect(await pool.sandboxes()).to.eql([]);
+  });
+
+  it("are refused before that for a token that is not defined, or a proxy out of the team's reach", async () => {
+    const { namespace } = pool.metadata;
+    const own = await one.newKey(namespace);
+    const stranger = await one.newKey('default');
+    const answerTo = async (network, as = own) =>
+      (await one.create({ name: 'none' }, { network }, as)).body.message;
+    const rules = { 'a.test': [{ transform: { headers: { a: '${e2b.identity.tokens.typo}' } } }] };
+    expect(await answerTo({ rules })).to.include('"typo" is not in the iam.tokens');
+
+    const through = (address, as?) => answerTo({ egressProxy: { address } }, as);
+    const REFUSED = 'has no public address';
+    const PASSED = "Template 'none' not found";
+    for (const address of ['10.1.2.3:1080', '127.0.0.1:1080', '[::ffff:10.1.2.3]:1080'])
+      expect(await through(address)).to.include(REFUSED);
+    expect(await through('203.0.113.1:1080')).to.include(PASSED);
+    const opening = { action: 'allow', to: [{ cidr: '10.1.2.3/32' }], ports: [{ port: 1080 }] };
+    const spec = { selector: { matchLabels: { proxied: 'true' } }, egress: { rules: [opening] } };
+    const policy = await kube.create(TRAFFIC_POLICIES, {
+      metadata: { namespace, name: 'proxy' },
+      spec,
+    });
+    // As the controller does, unless it has been quicker.
+    const resolved = { spec: policy.spec, addresses: {} };
+    await kube.setStatus(TRAFFIC_POLICIES, policy, { resolved }).catch(ignoring(409));
+    await until(async () => (await through('10.1.2.3:1080')).includes(PASSED));
+    expect(await through('10.1.2.3:1081')).to.include(REFUSED);
+    expect(await through('10.1.2.3:1080', stranger)).to.include(REFUSED);
   });
 
   it('fail an update with the cause, unless it asks for nothing, and are refused while it is paused', async () => {

@@ -95,7 +95,8 @@ describe('lifecycle events', () => {
     const call = ({ key }, method, path) => one.call(method, `/sandboxes/${path}`, { key });
     const createAs = async (owner) => (await one.create(pool, {}, owner)).body.sandboxID;
     const start = Math.floor(Date.now() / 1000);
-    const [ended, resumed] = [await createAs(first), await createAs(second)];
+    const ended = await createAs(first);
+    const resumed = await createAs(second);
     await call(first, 'DELETE', ended);
     await call(second, 'POST', `${resumed}/pause`);
     await call(second, 'POST', `${resumed}/resume`);

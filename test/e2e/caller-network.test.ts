@@ -1,11 +1,14 @@
 import { expect } from 'chai';
+import * as dns from 'dns-packet';
 import { ALL_TRAFFIC, Sandbox, Secret } from 'e2b';
+import { createRemoteJWKSet, jwtVerify } from 'jose';
 import { LABEL } from '../../crds/labels.ts';
 import { NAMES } from '../../crds/names.ts';
 import { TRAFFIC_POLICIES } from '../../services/domain/kinds.ts';
 import { CONFIG_MAPS } from '../../services/platform/kube/resources.ts';
 import { api as callApi } from '../support/api.ts';
 import { createNamespace, kube, podOf, sandboxById, temporaryPools } from '../support/cluster.ts';
+import { socksProxy } from '../support/socks.ts';
 import { together } from '../support/together.ts';
 import { until } from '../support/until.ts';
 import { HOST_PORTS, temporaryHosts } from './network-hosts.ts';
@@ -154,6 +157,105 @@ describe("E2B's network controls, with the SDK", () => {
       expect(await reachable(sandbox, urls)).to.eql(urls.slice(0, 4));
       await Secret.destroy(secretId);
       await until(async () => (await reachable(sandbox, urls.slice(0, 2))).join() === urls[0]);
+    },
+
+    async 'send TCP through a proxy with a workload token, also after a hibernation and in a fork @long'() {
+      const C = hosts.addresses[2];
+      const password = `canary-${Date.now()}`;
+      const dial = (host, port) => hosts.connect(host === api ? A : host, port);
+      const proxy = socksProxy(dial, { login: `me:${password}`, tls: hosts.tls });
+      await hosts.listen(proxy, C, 1080);
+      const address = `${await hosts.name('proxy', C)}:1080`;
+      const transform = ({ iam }) => ({ headers: { Authorization: iam.tokens.aws } });
+      const network = {
+        denyOut: [ALL_TRAFFIC],
+        allowOut: [api, B],
+        rules: { [api]: [{ transform }] },
+        egressProxy: { address, username: 'me', password, tls: { caCert: hosts.ca } },
+      };
+      const tokens = { aws: Secret.iamToken({ audience: 'sts.test', tokenType: 'JWT-SVID' }) };
+      const sandbox = await until(() =>
+        create({ network, iam: { tokens } }).catch((error) =>
+          /has no public address/.test(error.message) ? false : Promise.reject(error),
+        ),
+      );
+      expect((await sandbox.getInfo()).network.egressProxy).to.deep.include({
+        address,
+        username: 'me',
+      });
+
+      const keys = createRemoteJWKSet(new URL(`${process.env.E2B_API_URL}/.well-known/jwks.json`));
+      async function expectProxied(each, path) {
+        proxy.asked.length = 0;
+        const urls = `https://${api}${path} http://${B} http://${A}`;
+        await sh(each, `for url in ${urls}; do curl -sm 5 -o /dev/null $url; done`);
+        expect([...new Set(proxy.asked)]).to.eql([`${api}:443`, `${B}:80`]);
+        const { authorization } = hosts.requests.find(({ url }) => url === path).headers;
+        const { payload } = await jwtVerify(authorization, keys, { audience: 'sts.test' });
+        expect(payload.sub).to.match(new RegExp(`^spiffe://.+/${each.sandboxId}$`));
+      }
+      await expectProxied(sandbox, '/proxied');
+      const [fork] = await sandbox.fork({ timeoutMs: 300_000 });
+      made.push(fork);
+      await expectProxied(fork, '/proxied-fork');
+      await sandbox.pause({ keepMemory: false });
+      expect((await callApi('GET', `/sandboxes/${sandbox.sandboxId}`)).body.pauseMode).to.equal(
+        'filesystem',
+      );
+      await sandbox.connect();
+      await expectProxied(sandbox, '/proxied-resumed');
+      const stored = [await sandboxById(sandbox.sandboxId), await podOf(sandbox.sandboxId)];
+      expect(JSON.stringify(stored)).not.to.include(password);
+
+      await sandbox.updateNetwork({ egressProxy: { address: `${C}:1081` } });
+      const ways = [`http://${B}`, `https://${B}`, `udp://${B}`];
+      expect(await reachable(sandbox, ways)).to.eql([`udp://${B}`]);
+      await sandbox.updateNetwork({});
+      expect(await reachable(sandbox, ways)).to.eql(ways);
+    },
+
+    async "let the caller's own name servers stand in for the cluster's"() {
+      const server = await hosts.bind(B, 53);
+      server.on('message', (query, from) => {
+        const { id, questions } = dns.decode(query);
+        const answers = questions[0].type === 'A' ? [{ ...questions[0], data: A }] : [];
+        server.send(
+          dns.encode({ type: 'response', id, questions, answers }),
+          from.port,
+          from.address,
+        );
+      });
+      const network = { denyOut: [ALL_TRAFFIC], allowOut: [api], dnsServers: [B] };
+      const sandbox = await create({ network });
+      expect((await sandbox.getInfo()).network.dnsServers).to.eql([B]);
+      const urls = [`dns://${api}`, `http://${api}`, `http://${other}`];
+      expect(await reachable(sandbox, urls)).to.eql([]);
+      await sh(sandbox, `echo nameserver ${B} >/etc/resolv.conf`);
+      expect(await reachable(sandbox, urls)).to.eql(urls.slice(0, 2));
+
+      await sandbox.updateNetwork({ ...network, dnsServers: [] });
+      expect(await reachable(sandbox, urls)).to.eql([]);
+      await sh(sandbox, `echo ${A} ${api} ${other} >>/etc/hosts`);
+      expect(await reachable(sandbox, urls)).to.eql(urls.slice(0, 2));
+    },
+
+    async 'reach a port that serves HTTPS, in a fork too'() {
+      const sandbox = await create({ network: { httpsPorts: [8443] } });
+      const serve = `require('https').createServer(${JSON.stringify(hosts.tls)}, (_, reply) => reply.end('secure')).listen(8443, '127.0.0.1')`;
+      await sandbox.files.write('/tmp/serve.cjs', serve);
+      await sandbox.commands.run('node /tmp/serve.cjs', { background: true, timeoutMs: 0 });
+      const expectServed = ({ sandboxId }) =>
+        until(async () => {
+          const headers = { 'e2b-sandbox-id': sandboxId, 'e2b-sandbox-port': '8443' };
+          return (
+            (await (await fetch(process.env.E2B_SANDBOX_URL, { headers })).text()) === 'secure'
+          );
+        });
+      await expectServed(sandbox);
+      const [fork] = await sandbox.fork({ timeoutMs: 300_000 });
+      made.push(fork);
+      expect((await fork.getInfo()).network.httpsPorts).to.eql([8443]);
+      await expectServed(fork);
     },
 
     async "have the policies of a cold start's labels from its first packet"() {

@@ -104,6 +104,9 @@ class OutsideHosts {
     return server;
   }
 
+  /** A UDP socket out there, for a server of the test's own. */
+  bind = (host: string, port: number) => this.#make('udp', host, port);
+
   /** A TCP connection from out there. It rejects with the error's code. */
   connect = (host: string, port: number) => this.#make('connect', host, port);
 
@@ -121,7 +124,7 @@ class OutsideHosts {
     await this.listen(httpServer(describe), address, HOST_PORTS.http);
     await this.listen(httpsServer(this.tls, describe), address, HOST_PORTS.https);
     await this.listen(tcpServer(greet), address, HOST_PORTS.tcp);
-    const udp = await this.#make('udp', address, HOST_PORTS.udp);
+    const udp = await this.bind(address, HOST_PORTS.udp);
     udp.on('message', (message, from) => udp.send(message, from.port, from.address));
   }
 

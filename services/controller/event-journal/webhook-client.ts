@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { Resolver } from 'node:dns/promises';
 import { isIP, type LookupFunction } from 'node:net';
 import { Agent, request, type Dispatcher } from 'undici';
 import {
@@ -15,6 +14,7 @@ import {
   type DeliveryErrorClass,
   type EventWebhook,
 } from '../../domain/events/webhook.ts';
+import { askDns } from '../../platform/dns.ts';
 import { messageOf } from '../../platform/errors.ts';
 
 const TIMEOUT_MS = 10_000;
@@ -22,17 +22,6 @@ const TIMEOUT_MS = 10_000;
 const KEPT_CHARS = 256;
 
 type ResolveName = (name: string) => Promise<string[]>;
-
-const resolver = new Resolver({ timeout: 2000, tries: 2 });
-
-/**
- * Resolves a name without `dns.lookup`, whose four threads one tenant's slow name server could
- * take.
- */
-async function askDns(name: string): Promise<string[]> {
-  const answers = await Promise.allSettled([resolver.resolve4(name), resolver.resolve6(name)]);
-  return answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));
-}
 
 class NoAddress extends Error {}
 

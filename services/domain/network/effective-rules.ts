@@ -85,7 +85,7 @@ export interface EffectiveRules {
   readonly isolation: FirewallLayer;
   readonly caller: FirewallLayer;
   readonly resolvers: readonly IpRange[];
-  /** Whether the egress service reads all TCP that passes, but DNS. */
+  /** Whether the egress service gets all TCP that passes, but DNS. */
   readonly inspectsAll: boolean;
   /** How fast the pod may open connections to the node agent's listener. */
   readonly connectionsPerSecond: number;
@@ -135,6 +135,16 @@ const allowAll = (by: string): FirewallRule => ({ action: 'allow', by, ranges: E
 const domainsIn = (entries: readonly string[]): string[] =>
   entries.filter((entry) => !parseRange(entry)).map(plainName);
 
+/**
+ * The name server that E2B's sandboxes are set up with. Whoever lists it in `dnsServers` wants the
+ * sandbox's own to go on working.
+ */
+const E2B_NAME_SERVER = '8.8.8.8';
+
+/** The addresses that a caller allows: those in `allowOut` and, if that has domains, its name servers. */
+const addressesAllowedBy = ({ allowOut, dnsServers = [] }: CallerRules): IpRange[] =>
+  parseRanges(domainsIn(allowOut).length > 0 ? [...allowOut, ...dnsServers] : allowOut);
+
 function callerLayer(rules: CallerRules | undefined, resolvers: readonly IpRange[]): FirewallLayer {
   const rest = allowAll("the caller's rules do not deny it");
   if (!rules) return [rest];
@@ -142,10 +152,16 @@ function callerLayer(rules: CallerRules | undefined, resolvers: readonly IpRange
   const denied = parseRanges(rules.denyOut);
   // E2B's spelling of all traffic is 0.0.0.0/0, which must not leave IPv6 open.
   const deniesAll = rules.denyOut.includes('0.0.0.0/0');
+  const keepsResolvers = names.length > 0 && (rules.dnsServers?.includes(E2B_NAME_SERVER) ?? true);
   const by = (field: string): string => `the caller's ${field}`;
   return [
-    { action: 'allow', by: by('allowOut'), ranges: parseRanges(rules.allowOut), names },
-    { action: 'allow', by: by('domains'), ranges: names[0] ? resolvers : [], ports: DNS_PORTS },
+    { action: 'allow', by: by('allowOut'), ranges: addressesAllowedBy(rules), names },
+    {
+      action: 'allow',
+      by: by('domains'),
+      ranges: keepsResolvers ? resolvers : [],
+      ports: DNS_PORTS,
+    },
     { action: 'reject', by: by('denyOut'), ranges: deniesAll ? EVERYWHERE : withNat64(denied) },
     rules.allowInternetAccess
       ? rest
@@ -155,9 +171,10 @@ function callerLayer(rules: CallerRules | undefined, resolvers: readonly IpRange
 
 /** The filter of a caller who allows domains, unless it also allows a resolver by its address. */
 function callerNameFilters(rules: CallerRules | undefined, resolvers: readonly IpRange[]) {
-  const { allowOut = [] } = rules ?? {};
-  const domains = domainsIn(allowOut);
-  const opensDns = resolvers.some((each) => rangesCover(parseRanges(allowOut), each));
+  if (!rules) return [];
+  const domains = domainsIn(rules.allowOut);
+  const allowed = addressesAllowedBy(rules);
+  const opensDns = resolvers.some((each) => rangesCover(allowed, each));
   return domains.length > 0 && !opensDns ? [{ layer: 'caller', domains } as const] : [];
 }
 
@@ -210,7 +227,8 @@ export function computeEffectiveRules(sources: RuleSources, subject: RuleSubject
     isolation: egressIsolation(isolation, closed, resolvers),
     caller: callerLayer(caller, resolvers),
     resolvers,
-    inspectsAll: !!caller?.inspection || profiles.some((each) => isSelected(each, subject)),
+    inspectsAll:
+      !!(caller?.inspection ?? caller?.proxy) || profiles.some((each) => isSelected(each, subject)),
     connectionsPerSecond: isolation.connectionsPerSecond ?? DEFAULT_CONNECTIONS_PER_SECOND,
     datagrams: caller?.inspection ? [NO_HTTP3, ...datagrams] : datagrams,
     nameFilters: [

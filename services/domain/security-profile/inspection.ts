@@ -24,7 +24,7 @@ const MAX_RULES = 64;
 const MAX_BYTES = 32 * 1024;
 const MAX_REGEXES = 32;
 const MAX_REGEX_SIZE = 1000;
-const PLACEHOLDER = /\$\{e2b\.secrets\.([^{}]+)\}/g;
+const PLACEHOLDER = /\$\{e2b\.(secrets|identity\.tokens)\.([^{}]+)\}/g;
 
 /** Makes the schema refuse what is too large, or does not compile. */
 const compiling =
@@ -141,19 +141,32 @@ export const compileInspection = ({ transforms, securityRules }: Inspection): Co
   ...compileTransforms(transforms),
 ];
 
-/** Puts each secret's value in place of its `${e2b.secrets.<name>}`. */
-export function fillSecrets(
+/** The names of the workload tokens that some header values ask for. */
+export const workloadTokensIn = (values: readonly string[]): string[] =>
+  values.flatMap((value) =>
+    [...value.matchAll(PLACEHOLDER)].flatMap(([, kind, name]) => (kind === 'secrets' ? [] : name!)),
+  );
+
+/**
+ * Puts a secret's value in place of each `${e2b.secrets.<name>}`, and a workload token in place of
+ * each `${e2b.identity.tokens.<name>}`.
+ */
+export async function fillPlaceholders(
   value: string,
   { method, scheme }: HttpRequest,
-  { callerSecret }: RuleDeps,
-): string {
+  { callerSecret, workloadToken }: RuleDeps,
+): Promise<string> {
   if (method === 'TRACE') throw new CredentialUnavailable('TRACE would echo it');
-  return value.replace(PLACEHOLDER, (_, name: string) => {
-    if (scheme !== 'https') throw new CredentialUnavailable('a secret is sent only over HTTPS');
-    const secret = callerSecret(name);
-    if (secret === undefined) throw new CredentialUnavailable(`there is no secret ${name}`);
-    if (!isHeaderValue(secret))
-      throw new CredentialUnavailable(`secret ${name} does not fit in a header`);
-    return secret;
+  const tokens = new Map<string, string | undefined>();
+  for (const name of new Set(workloadTokensIn([value])))
+    tokens.set(name, await workloadToken(name));
+  return value.replace(PLACEHOLDER, (_, kind: string, name: string) => {
+    const [what, filling] =
+      kind === 'secrets' ? ['secret', callerSecret(name)] : ['workload token', tokens.get(name)];
+    if (scheme !== 'https') throw new CredentialUnavailable(`a ${what} is sent only over HTTPS`);
+    if (filling === undefined) throw new CredentialUnavailable(`there is no ${what} ${name}`);
+    if (!isHeaderValue(filling))
+      throw new CredentialUnavailable(`${what} ${name} does not fit in a header`);
+    return filling;
   });
 }

@@ -77,6 +77,8 @@ export interface RuleDeps {
   provider(call: ProviderCall): Promise<SecretEntries>;
   /** One of the secrets that the sandbox's owner keeps with the E2B API. */
   callerSecret(name: string): string | undefined;
+  /** Signs one of the workload tokens that the sandbox was created with. */
+  workloadToken(name: string): Promise<string | undefined>;
 }
 
 /**

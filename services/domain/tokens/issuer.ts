@@ -119,21 +119,26 @@ export class Issuer implements KeySource {
   }
 }
 
+/** The claim `sandbar` of the tokens that tell outside services which sandbox is calling. */
+export function describeSandbox(sandbox: Sandbox) {
+  const { namespace, name, annotations } = sandbox.metadata;
+  return {
+    ...tokenBindingOf(sandbox),
+    namespace,
+    name,
+    template: templateOf(sandbox),
+    owner: ownerOf(sandbox),
+    agentName: annotations?.[ANNOTATION.agentName],
+  };
+}
+
 /** Signs a short-lived token by which outside services know a sandbox. It opens nothing of ours. */
 export function signIdentityToken(issuer: Issuer, sandbox: Sandbox): Promise<string> {
-  const { namespace, name, annotations } = sandbox.metadata;
-  const binding = tokenBindingOf(sandbox);
+  const sandbar = describeSandbox(sandbox);
   const claims = {
-    sub: `sandbox:${namespace}:${binding.sandboxId}`,
+    sub: `sandbox:${sandbar.namespace}:${sandbar.sandboxId}`,
     aud: issuer.settings.IDENTITY_AUDIENCE,
-    sandbar: {
-      ...binding,
-      namespace,
-      name,
-      template: templateOf(sandbox),
-      owner: ownerOf(sandbox),
-      agentName: annotations?.[ANNOTATION.agentName],
-    },
+    sandbar,
   };
   return issuer.sign(claims, issuer.settings.IDENTITY_TOKEN_SECONDS);
 }

@@ -103,10 +103,23 @@ export class InspectedConnection {
       log.info({ pod: this.tunnel.source.origin.pod, host: this.host, why }, 'Stopped a request');
       exchange.reply(reply);
     } else {
+      this.#guardProfileEdits(ran);
       const release = this.tunnel.onlyWhile(stillPasses);
       await exchange.forward(request).finally(release);
     }
     return result;
+  }
+
+  /** Refuses a request in which the caller's proxy could read a credential that a security profile has added. */
+  #guardProfileEdits(ran: EvaluationResult['ran']): void {
+    if (this.scheme === 'https' || !this.tunnel.proxy) return;
+    const adding = ran.find(
+      ({ rule: { profile, token, edits, bypass } }) =>
+        profile && !bypass && (token ?? [...edits.values()].some((value) => value !== undefined)),
+    );
+    if (!adding) return;
+    const message = `The headers of ${describeRule(adding.rule)} go through an egress proxy only over HTTPS`;
+    throw new EgressRefusal(403, message);
   }
 
   #refuse(exchange: InspectedExchange, error: unknown): EvaluationResult['result'] {
@@ -119,10 +132,12 @@ export class InspectedConnection {
   }
 
   #ruleDepsFor({ sandbox }: SandboxView, { body }: InspectedExchange): RuleDeps {
-    const { references, provider, caches } = this.deps;
+    const { references, provider, caches, workloadTokenOf } = this.deps;
     const owner = ownerOf(sandbox);
     const team = ownerTeamOf(sandbox);
     const inherited = team ? caches.deletedKeys.idsOf(team) : [];
+    // A request is signed for once, however many of its headers have the token.
+    const tokens = new Map<string, Promise<string | undefined>>();
     return {
       body: () => body.read(),
       secret: (namespace, name) => references.read('Secret', namespace, name),
@@ -130,6 +145,10 @@ export class InspectedConnection {
       provider: (call) => provider.credentialFor(sandbox, call),
       callerSecret: (name) =>
         owner ? caches.callerSecrets.resolve([owner, ...inherited], name) : undefined,
+      workloadToken: (name) => {
+        if (!tokens.has(name)) tokens.set(name, workloadTokenOf(sandbox, name));
+        return tokens.get(name)!;
+      },
     };
   }
 }

@@ -12,8 +12,8 @@ import pLimit from 'p-limit';
 import type { Reply } from '../../../crds/security-profile.ts';
 import type { HttpRequest } from '../../domain/security-profile/request.ts';
 import { headerPairs } from '../../platform/http/headers.ts';
-import { errorCodeOf } from '../dialer.ts';
 import { EgressRefusal } from '../refusal.ts';
+import { errorCodeOf } from '../sockets.ts';
 import { spliceStreams, type Tunnel } from '../tunnel/tunnel.ts';
 import type { InspectedConnection } from './connection.ts';
 import {

@@ -8,8 +8,8 @@ import http2, {
 import type { Duplex } from 'node:stream';
 import type { Reply } from '../../../crds/security-profile.ts';
 import type { HttpRequest } from '../../domain/security-profile/request.ts';
-import { errorCodeOf } from '../dialer.ts';
 import { EgressRefusal } from '../refusal.ts';
+import { errorCodeOf } from '../sockets.ts';
 import type { InspectedConnection } from './connection.ts';
 import {
   forwardedHeaders,

@@ -12,11 +12,12 @@ import type { HttpRequest, RuleDeps } from '../../domain/security-profile/reques
 import { messageOf } from '../../platform/errors.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import type { EgressCaches } from '../caches.ts';
-import { dialAddresses, type Dialer } from '../dialer.ts';
+import type { Dialer } from '../dialer.ts';
 import type { DnsResolver } from '../dns.ts';
 import type { CpuShare } from '../fair-share.ts';
 import { parseHostHeader } from '../http/exchange.ts';
 import { auditsTotal } from '../metrics.ts';
+import { dialAddresses } from '../sockets.ts';
 import type { SandboxView } from '../source-pods.ts';
 import type { UpstreamTls } from '../tls.ts';
 import { loadFacts } from './evaluate.ts';

@@ -13,7 +13,7 @@ import {
   type RuleOrigin,
 } from '../../domain/security-profile/compile.ts';
 import type { PodFacts, RuleFacts, RuleInputs } from '../../domain/security-profile/expressions.ts';
-import { fillSecrets } from '../../domain/security-profile/inspection.ts';
+import { fillPlaceholders } from '../../domain/security-profile/inspection.ts';
 import {
   CredentialUnavailable,
   MAX_BUFFERED_BODY_BYTES,
@@ -207,7 +207,7 @@ class Evaluation {
     const { original, pod, deps } = this;
     for (const [name, value] of rule.edits) {
       const isCallers = value !== undefined && !rule.profile;
-      this.#set(name, isCallers ? fillSecrets(value, original, deps) : value);
+      this.#set(name, isCallers ? await fillPlaceholders(value, original, deps) : value);
     }
     if (!rule.token) return;
     const facts = await loadFacts(rule, original, pod, deps);

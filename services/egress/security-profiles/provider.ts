@@ -10,7 +10,7 @@ import {
   type ProviderCall,
   type SecretEntries,
 } from '../../domain/security-profile/request.ts';
-import { errorCodeOf } from '../dialer.ts';
+import { errorCodeOf } from '../sockets.ts';
 
 const TIMEOUT_MS = 10_000;
 const API_KEY_MS = 15 * 60_000;

@@ -18,9 +18,9 @@ import type { Kube } from '../../platform/kube/client.ts';
 import { PODS, TOKEN_REVIEWS } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { LISTENERS } from '../../protocol/listeners.ts';
-import { TCP_KEEP_ALIVE } from '../dialer.ts';
 import { connectionsTotal, openTunnels } from '../metrics.ts';
 import { EgressRefusal } from '../refusal.ts';
+import { TCP_KEEP_ALIVE } from '../sockets.ts';
 import type { SourcePods } from '../source-pods.ts';
 import { Tunnel, type TunnelTarget } from './tunnel.ts';
 

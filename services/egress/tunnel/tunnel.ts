@@ -1,6 +1,8 @@
 import { setMaxListeners } from 'node:events';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
+import { isDeepStrictEqual } from 'node:util';
+import type { EgressProxy } from '../../domain/network/egress-proxy.ts';
 import type { SandboxView, SourcePod } from '../source-pods.ts';
 
 /** The address and port that a sandbox connected to. */
@@ -30,6 +32,7 @@ export class Tunnel {
   readonly stream: Duplex;
   readonly #closing = new AbortController();
   readonly #conditions = new Set<(view: SandboxView) => boolean>();
+  #route?: { readonly proxy?: EgressProxy };
 
   constructor(
     readonly source: SourcePod,
@@ -68,6 +71,16 @@ export class Tunnel {
 
   get closed(): AbortSignal {
     return this.#closing.signal;
+  }
+
+  /** The caller's proxy, if there is one. Once it has been read, a change to it closes the tunnel. */
+  get proxy(): EgressProxy | undefined {
+    if (!this.#route) {
+      const proxy = this.source.view.proxy?.server;
+      this.#route = { proxy };
+      this.onlyWhile((view) => isDeepStrictEqual(view.proxy?.server, proxy));
+    }
+    return this.#route.proxy;
   }
 
   close(): void {

@@ -10,7 +10,8 @@ import { SecurityRules, Transforms } from '../../domain/security-profile/inspect
 import { describeIssues, DomainError } from '../../platform/errors.ts';
 import { readSettledSandbox } from '../owned-sandboxes.ts';
 import { updateNetwork } from '../use-cases/update-network.ts';
-import { refuseUnread, unsupportedField, WAIT_MS } from './fields.ts';
+import { EgressProxyField, presentProxy } from './egress-proxy.ts';
+import { refuseUnread, WAIT_MS } from './fields.ts';
 import { newRouter } from './router.ts';
 
 /** OpenKruise's metadata key that holds a security profile's rules, as JSON. */
@@ -18,6 +19,7 @@ export const SECURITY_RULES = 'e2b.agents.kruise.io/security-rules';
 
 const MAX_ENTRIES = 500;
 const MAX_LIST_BYTES = 16 * 1024;
+const MAX_DNS_SERVERS = 10;
 const ALL_TRAFFIC = '0.0.0.0/0';
 
 const isRange = (entry: string): boolean => parseRange(entry) !== undefined;
@@ -38,7 +40,12 @@ const entry = z.string().trim().toLowerCase();
 
 const Headers = z.record(
   z.string(),
-  z.string().regex(/^(?!.*\$\{e2b\.(?!secrets\.))/s, 'Sandbar fills in only ${e2b.secrets.<name>}'),
+  z
+    .string()
+    .regex(
+      /^(?!.*\$\{e2b\.(?!(secrets|identity\.tokens)\.))/s,
+      'Sandbar fills in only ${e2b.secrets.<name>} and ${e2b.identity.tokens.<name>}',
+    ),
 );
 const Rule = z.strictObject({
   transform: z.strictObject({ headers: Headers.nullish() }).nullish(),
@@ -53,6 +60,11 @@ const Egress = z.looseObject({
     ),
   ),
   denyOut: listOf(entry.refine(isRange, 'must be an address or a CIDR: domains cannot be denied')),
+  dnsServers: z
+    .array(entry.pipe(z.ipv4('must be an IPv4 address')))
+    .max(MAX_DNS_SERVERS)
+    .nullish(),
+  egressProxy: EgressProxyField.nullish(),
   rules: z
     .record(z.string(), z.array(Rule))
     .transform((byHost) =>
@@ -77,9 +89,7 @@ export function readEgress(
 ): Omit<NetworkRequest, 'securityRules'> {
   const { data, error } = Egress.safeParse(fields);
   if (error) throw new DomainError('invalid', path + describeIssues(error));
-  const { allowOut, denyOut, rules, ...unread } = data;
-  // An empty list asks for no resolver at all.
-  if (unread.dnsServers != null) throw unsupportedField(`${path}dnsServers`);
+  const { allowOut, denyOut, dnsServers, egressProxy, rules, ...unread } = data;
   refuseUnread(unread, path);
 
   const deniesAll = allowInternetAccess === false || denyOut?.includes(ALL_TRAFFIC);
@@ -92,6 +102,8 @@ export function readEgress(
     allowOut: allowOut ?? [],
     denyOut: denyOut ?? [],
     transforms: rules ?? {},
+    ...(dnsServers && { dnsServers }),
+    ...(egressProxy && { proxy: egressProxy }),
   };
 }
 
@@ -114,7 +126,9 @@ export function readSecurityRules(text = '[]'): NetworkRequest['securityRules'] 
 export function presentEgress({
   allowOut,
   denyOut,
+  dnsServers,
   transforms,
+  proxy,
 }: NetworkRequest = EMPTY_NETWORK_REQUEST) {
   const rules = Object.entries(transforms).map(([host, headers]) => [
     host,
@@ -123,6 +137,8 @@ export function presentEgress({
   return {
     ...(allowOut.length > 0 && { allowOut }),
     ...(denyOut.length > 0 && { denyOut }),
+    ...(dnsServers && { dnsServers }),
+    ...(proxy && { egressProxy: presentProxy(proxy) }),
     ...(rules.length > 0 && { rules: Object.fromEntries(rules) as object }),
   };
 }

@@ -16,6 +16,7 @@ import {
   WAIT_MS,
   type TimeoutRule,
 } from './fields.ts';
+import { IamField } from './iam.ts';
 import { readEgress, readSecurityRules, SECURITY_RULES } from './network.ts';
 
 /** Metadata is kept in annotations, of which an object may have 256 KiB. */
@@ -49,6 +50,7 @@ const NewSandbox = z.looseObject({
   metadata: Metadata.nullish(),
   envVars: EnvVars.nullish(),
   secure: z.boolean().nullish(),
+  iam: IamField.nullish(),
   allow_internet_access: z.boolean().nullish(),
   network: z
     .looseObject({
@@ -98,6 +100,7 @@ export function readNewSandbox(
     metadata: given,
     envVars,
     secure,
+    iam,
     allow_internet_access,
     network,
     volumeMounts,
@@ -194,6 +197,7 @@ export function readNewSandbox(
     hidesLoopback: exposeLocalhostPorts === false || undefined,
     maskRequestHost: maskRequestHost || undefined,
     httpsPorts: httpsPorts ?? undefined,
+    workloadTokens: iam ?? undefined,
     network: hasNetworkRules(networkRules) ? networkRules : undefined,
     mounts: readMounts(keys),
     volumeMounts: volumeMounts ?? [],

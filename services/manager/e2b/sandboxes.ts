@@ -5,6 +5,7 @@ import { DomainError } from '../../platform/errors.ts';
 import { AbandonedClaims } from '../abandoned-claims.ts';
 import type { Idempotency, IdempotentWork } from '../idempotency.ts';
 import { readLiveSandbox, updateLiveSandbox } from '../owned-sandboxes.ts';
+import { checkNetworkRequest } from '../use-cases/check-network.ts';
 import { createSandbox, recoverSandbox, type CreateDeps } from '../use-cases/create.ts';
 import { killOwnSandbox } from '../use-cases/lifetime.ts';
 import { countRunningSandboxes, listSandboxes, type SandboxQuery } from '../use-cases/list.ts';
@@ -69,6 +70,7 @@ export function sandboxRoutes(deps: SandboxRouteDeps) {
     // Mounts that are left undefined are those of the snapshot.
     const mounts = named.length > 0 ? [...(asked.mounts ?? []), ...named] : asked.mounts;
     const request = { ...asked, mounts, owner: key.id, namespace };
+    if (request.network) await checkNetworkRequest(deps, request.network, request);
     const idempotencyKey = IdempotencyKey.parse(ctx.headers)['idempotency-key'];
 
     // The work includes presenting, since a repeat gets the very answer that was stored.

@@ -9,11 +9,13 @@ import {
 } from '../../domain/network/network-request.ts';
 import { checkAnnotationsFit } from '../../domain/sandbox/annotation-limits.ts';
 import { demand } from '../../domain/sandbox/capabilities.ts';
+import { requireClaim } from '../../domain/sandbox/claim-record.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
 import { stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { DomainError, messageOf } from '../../platform/errors.ts';
 import { updateLiveSandbox } from '../owned-sandboxes.ts';
+import { checkNetworkRequest } from './check-network.ts';
 
 /** Replaces a running sandbox's rules, all but its security rules, and resolves once they are in force. */
 export async function updateNetwork(
@@ -23,6 +25,8 @@ export async function updateNetwork(
 ): Promise<void> {
   const { sandboxes, keyring } = deps;
   const id = idOf(seen);
+  const { workloadTokens } = requireClaim(seen);
+  await checkNetworkRequest(deps, egress, { workloadTokens, namespace: seen.metadata.namespace });
   const updated = await updateLiveSandbox(deps, seen, (current) => {
     if (stateOf(current, Date.now()) !== 'running') {
       throw new DomainError('conflict', `Sandbox '${id}' is paused. Resume it first`);

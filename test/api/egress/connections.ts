@@ -1,12 +1,14 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { expect } from 'chai';
+import { createLocalJWKSet, jwtVerify } from 'jose';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import { CallerSecrets } from '../../../services/domain/caller-secrets.ts';
 import { DeletedKeys } from '../../../services/domain/deleted-keys.ts';
 import { SANDBOXES, SECURITY_PROFILES, TRAFFIC_POLICIES } from '../../../services/domain/kinds.ts';
 import { CALLER_RULES } from '../../../services/domain/network/caller-rules.ts';
+import { idOf } from '../../../services/domain/sandbox/id.ts';
 import {
   Inspection,
   sealInspection,
@@ -14,11 +16,12 @@ import {
 import { ignoring } from '../../../services/platform/kube/errors.ts';
 import { edit, kube } from '../../support/cluster.ts';
 import { aClaimed, testKeyring } from '../../support/objects.ts';
+import { anIssuer } from '../../support/tokens.ts';
 import { rejection, until } from '../../support/until.ts';
 import { MARK, rest, rule } from './rig.ts';
 import { CLOSED, OPEN, OTHER, SERVERS_CA } from './servers.ts';
 
-function setCallerRules({ object }, revision, rules, more = {}) {
+export function setCallerRules({ object }, revision, rules, more = {}) {
   const all = { version: 1, revision, allowInternetAccess: true, allowOut: [], denyOut: [] };
   const annotations = { [CALLER_RULES]: JSON.stringify({ ...all, ...rules }), ...more };
   return edit(SANDBOXES, object, { metadata: { annotations } });
@@ -179,6 +182,35 @@ export const connections = (rig) => ({
     await until(async () => (await sent()) === rig.namespace);
     await secrets.create('heir', { name: 'key', value: 'own' });
     await until(async () => (await sent()) === 'own');
+  },
+
+  async 'signs a workload token for each request, of those that the sandbox was given'() {
+    const client = await rig.sandbox();
+    const sending = (name) => ({ K: `\${e2b.identity.tokens.${name}}` });
+    const transforms = { 'api.test': sending('aws'), 'www.test': sending('toString') };
+    const { uid } = client.object.metadata;
+    const inspection = sealInspection(testKeyring, uid, Inspection.parse({ transforms }));
+    const { annotations } = aClaimed({ init: false, workloadTokens: { aws: 'sts.test' } }).metadata;
+    await setCallerRules(
+      client,
+      1,
+      { inspection },
+      { [ANNOTATION.claim]: annotations[ANNOTATION.claim] },
+    );
+
+    const { jwks, issuer } = anIssuer();
+    const verified = async () => {
+      const { seen } = await client.call('https://api.test/', { revision: 1 });
+      const wanted = { issuer, audience: 'sts.test' };
+      return (await jwtVerify(seen.headers.k, createLocalJWKSet(jwks), wanted)).payload;
+    };
+    const first = await verified();
+    const second = await verified();
+    expect(first.sub).to.equal(`spiffe://api.one.test/${rig.namespace}/${idOf(client.object)}`);
+    expect(first.exp - first.iat).to.equal(300);
+    expect(first.jti).not.to.equal(second.jti);
+    expect((await client.call('https://www.test/')).text).to.include('no workload token toString');
+    expect((await client.call('http://api.test/')).seen.headers).not.to.have.property('k');
   },
 
   async "applies another sandbox's rules for what comes in, since it would see the service as the source"() {

@@ -48,7 +48,29 @@ describe("a caller's network rules", () => {
     [{ rules: { '*': setting({ a: 'b' }) } }, '"*" alone'],
     [{ rules: { 'a.test': setting({ Host: 'b.test' }) } }, 'host'],
     [{ rules: { 'a.test': setting({ a: 'b\r\nc: d' }) } }, 'a.test'],
-    [{ rules: { 'a.test': setting({ a: '${e2b.identity.tokens.aws}' }) } }, 'fills in only'],
+    [{ rules: { 'a.test': setting({ a: '${e2b.sandboxId}' }) } }, 'fills in only'],
+    ...['a.test', '2001:db8::1', '192.0.2.0/24'].map((entry) => [
+      { dnsServers: [entry] },
+      'dnsServers.0: must be an IPv4 address',
+    ]),
+    [{ dnsServers: Array(11).fill('192.0.2.1') }, '10'],
+    ...[
+      'a.test',
+      'socks5://a.test:1',
+      'a.test:0',
+      'a.test:65536',
+      ':1',
+      '127.1:1',
+      'u:p@a.test:1',
+      '[a.test]:1',
+    ].map((address) => [{ egressProxy: { address } }, 'must be <host>:<port>']),
+    ...[
+      [{ password: 'p' }, 'needs a username'],
+      [{ username: '\u00e4'.repeat(128) }, '255 bytes'],
+      [{ tls: { enabled: false, serverName: 'a.test' } }, 'only if it is enabled'],
+      [{ tls: { enabled: true, caCert: 'none' } }, 'certificates in PEM'],
+      [{ tls: { enabled: true, serverName: 'a b' } }, 'must be a host name'],
+    ].map(([fields, message]) => [{ egressProxy: { ...fields, address: 'a.test:1' } }, message]),
     [{ rules: { 'a.test': [{ transform: { query: {} } }] } }, 'query'],
   ]) {
     it(`refuse ${JSON.stringify(fields).slice(0, 80)}`, () => {
@@ -60,6 +82,33 @@ describe("a caller's network rules", () => {
     expect(() => readSecurityRules('[{')).to.throw('must be a JSON array');
     const rule = { name: 'a', match: [{ domains: ['*'] }], actions: { bypass: true } };
     expect(() => readSecurityRules(JSON.stringify([rule]))).to.throw('bypass');
+  });
+
+  describe('with a proxy and name servers', () => {
+    const shown = {
+      address: '[2001:db8::1]:1080',
+      username: 'me',
+      tls: { enabled: true, serverName: 'a.test' },
+    };
+    const order = read({
+      network: { egressProxy: { ...shown, password: 'canary' }, dnsServers: [] },
+    });
+    const sandbox = aClaimed(order);
+
+    it('keep the password sealed, and from the owner too', () => {
+      const { network } = presentSandbox(testKeyring, sandbox);
+      expect(network).to.deep.include({ egressProxy: shown, dnsServers: [] });
+      expect(JSON.stringify([sandbox, network])).not.to.include('canary');
+      expect(readNetworkRequest(testKeyring, sandbox).proxy).to.include({
+        host: '2001:db8::1',
+        port: 1080,
+        password: 'canary',
+      });
+    });
+
+    it('let nothing out while a new sandbox starts', () => {
+      expect(rulesUntilClaimed(order.network).allowInternetAccess).to.equal(false);
+    });
   });
 
   describe('with credentials', () => {

@@ -57,8 +57,7 @@ describe('a create request', () => {
   });
 
   for (const [fields, name] of [
-    [{ network: { egressProxy: { address: 'proxy.test:1080' } } }, 'network.egressProxy'],
-    [{ network: { dnsServers: [] } }, 'network.dnsServers'],
+    [{ network: { tunnel: 'wireguard' } }, 'network.tunnel'],
     [{ gpuCount: 4 }, 'gpuCount'],
     [{ metadata: extensions({ other: 1 }) }, 'the metadata key e2b.agents.kruise.io/other'],
     [
@@ -77,6 +76,20 @@ describe('a create request', () => {
     expect(listing([])).to.equal(undefined);
     expect(() => listing([49983])).to.throw("runtime's own port");
     for (const port of [0, 65536, '443']) expect(() => listing([port])).to.throw('httpsPorts');
+  });
+
+  it('may define workload tokens, but none that could pass for a traffic token', () => {
+    const token = { audience: 'sts.test', tokenType: 'JWT-SVID' };
+    const defining = (tokens) => read({ iam: { tokens } }).workloadTokens;
+    expect(defining({ aws: token })).to.eql({ aws: 'sts.test' });
+    expect(defining({})).to.equal(undefined);
+    for (const [tokens, message] of [
+      [{ 'a}': token }, 'a name cannot have'],
+      [{ a: { ...token, audience: '' } }, 'cannot be empty'],
+      [{ a: { ...token, audience: 'sandbar-traffic' } }, 'is reserved'],
+      [{ a: { ...token, tokenType: 'X509-SVID' } }, 'is supported'],
+    ])
+      expect(() => defining(tokens)).to.throw(message);
   });
 
   it('may give a size, in one way', () => {

@@ -166,6 +166,28 @@ describe("a caller's rules", () => {
     expect(passing(policy, addresses)).to.eql([]);
   });
 
+  it("open their name servers in place of the pod's, only beside a domain and within isolation", () => {
+    const open = (dnsServers, allowOut = ['a.test']) =>
+      passing(
+        withRules({ allowInternetAccess: false, allowOut, dnsServers }),
+        [DNS, OTHER, PRIVATE],
+        { protocol: 'UDP', port: 53 },
+      );
+    expect(open(undefined)).to.eql([DNS]);
+    expect(open([])).to.eql([]);
+    expect(open([OTHER, PRIVATE])).to.eql([OTHER]);
+    expect(open([OTHER, '8.8.8.8'])).to.eql([DNS, OTHER]);
+    expect(open([OTHER], [PUBLIC])).to.eql([]);
+  });
+
+  it('send all TCP but DNS to the egress service, if they have a proxy', () => {
+    const policy = withRules({ proxy: { keyVersion: 1, sealed: '' } });
+    expect(to(policy, PUBLIC)).to.include({ allowed: true, inspected: true });
+    expect(to(policy, PUBLIC, { protocol: 'UDP' })).to.include({ allowed: true, inspected: false });
+    expect(to(policy, DNS, { port: 53 })).to.include({ allowed: true, inspected: false });
+    expect(to(policy, PRIVATE)).to.include({ allowed: false, inspected: false });
+  });
+
   it('leave names to the egress service, and their DNS to the node agent', () => {
     const policy = withRules({ allowInternetAccess: false, allowOut: ['*.a.test', OTHER] });
     expect(to(policy, PUBLIC)).to.include({ allowed: false, inspected: true });
