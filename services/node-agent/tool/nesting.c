@@ -91,6 +91,7 @@ static void fill_dev(uid_t root_uid, gid_t root_gid) {
   int net = new_mount("tmpfs", MOUNT_ATTR_NOEXEC, (const char *[]){"mode", "755", "nr_inodes", "2", NULL});
   or_exit(mknodat(net, "tun", S_IFCHR | 0666, makedev(10, 200)), "make /dev/net/tun");
   int proc = new_mount("proc", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, (const char *[]){NULL});
+  int sys = new_mount("sysfs", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, (const char *[]){NULL});
   int scratch = new_mount("tmpfs", MOUNT_ATTR_NODEV, (const char *[]){"mode", "1777", "size", "64m", NULL});
 
   int dev = or_exit(open("/dev", FOLDER), "open /dev");
@@ -98,10 +99,11 @@ static void fill_dev(uid_t root_uid, gid_t root_gid) {
   mount_on(make_folder(dev, "net"), net);
   // libfuse opens this, fails to mount, and only then runs fusermount, which brings the real device.
   if (symlinkat("null", dev, "fuse") < 0 && errno != EEXIST) or_exit(-1, "make /dev/fuse");
-  // Linux lets a container mount /proc only where one is mounted with nothing over its files. No path
-  // leads to this one, since CRIU knows the files that it must not open by their paths.
+  // Linux lets a container mount /proc or /sys only where one is mounted with nothing over its files. No path
+  // leads to these, since CRIU knows the files that it must not open by their paths.
   int covered = make_folder(dev, "containers");
   mount_on(make_folder(covered, "proc"), proc);
+  mount_on(make_folder(covered, "sys"), sys);
   mount_on(covered, scratch);
 }
 
@@ -131,7 +133,8 @@ int allow_nesting(int argc, char **argv) {
   umask(0);
   int users = open_namespace("ns/user"), mounts = open_namespace("ns/mnt");
   int node_proc = or_exit(open("/proc", O_PATH), "open /proc");
-  // A new /proc shows the PID namespace of whoever makes it, and only a child can enter that.
+  // A new /sys shows the network of whoever makes it, and a new /proc their PID namespace, which only a child can enter.
+  or_exit(setns(open_namespace("ns/net"), CLONE_NEWNET), "enter the container");
   or_exit(setns(open_namespace("ns/pid"), CLONE_NEWPID), "enter the container");
   pid_t child = or_exit(fork(), "enter the container");
   if (child > 0) {

@@ -228,6 +228,16 @@ describe('the synthesized install', () => {
     ]);
   });
 
+  it("puts a pool's option `containers` on its template", () => {
+    const install = synth({
+      namespaces: [{ name: 'ci', podSecurity: 'privileged', allow: ['containers'] }],
+      pools: [{ name: 'podman', namespace: 'ci', image: 'a', replicas: 1, containers: true }],
+    });
+    expect(install.one('SandboxSet', 'podman').spec.template.metadata).to.eql({
+      annotations: { 'sandbar.dev/containers': 'true' },
+    });
+  });
+
   it('leaves `replicas` out of an autoscaled pool', () => {
     expect(everything.all('SandboxSet').map(({ spec }) => spec.replicas)).to.eql([
       10,
