@@ -15,7 +15,7 @@ interface BroadcastOptions<T> {
   /** Makes one item of two that nobody is reading, if it can. */
   readonly join?: (earlier: OutputChunk<T>, later: OutputChunk<T>) => T | undefined;
   /** Called for each chunk, in order, once a client has it or it has been dropped. */
-  readonly onGone?: (chunk: OutputChunk<T>) => void;
+  readonly onGone?: (chunk: OutputChunk<T>, wasDropped: boolean) => void;
   /** Called when a loss has grown, or a client has been told of it. */
   readonly onLossChange?: () => void;
   /** Called when a reader has left. */

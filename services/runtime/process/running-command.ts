@@ -50,6 +50,7 @@ export class RunningCommand {
   readonly #progress: MirroredRecord;
   /** The bytes that the supervisor is about to be told to drop. */
   #released?: Partial<Record<OutputChannel, number>>;
+  #isReleaseDue = false;
   /** Whether the progress record has output in it. */
   #hasCopiedOutput = false;
   #wasKilled = false;
@@ -73,7 +74,7 @@ export class RunningCommand {
       describeLoss: (bytes) => lossEvent(bytes, this.stdio.isTerminal),
       describeRepeat: () => repeatEvent(this.stdio.isTerminal),
       join: joinOutput,
-      onGone: (chunk) => this.#release(chunk),
+      onGone: (chunk, wasDropped) => this.#release(chunk, wasDropped),
       onLossChange: () => this.#progress.changed(),
       onDetach: () => this.#copyUnspooled(),
       onReadToEnd,
@@ -126,21 +127,30 @@ export class RunningCommand {
     await killTree(this.#process);
   }
 
-  /** Has the supervisor drop its copy of a chunk, in one request with the others that go now. */
-  #release({ item, bytes }: OutputChunk<CommandEvent>): void {
-    this.#copyUnspooled();
-    if (item.case !== 'data') return;
-    if (!this.#released) {
-      queueMicrotask(() => {
-        // A loss is recorded before its bytes go, so that a save in between hides none.
-        void this.#progress.flush();
-        this.stdio.release(this.#released!);
-        this.#released = undefined;
-      });
+  /**
+   * Has the supervisor drop its copy of a chunk. One that a client has goes at once, or a later runtime
+   * would repeat it. One that was dropped waits for the record of that loss.
+   */
+  #release({ item, bytes }: OutputChunk<CommandEvent>, wasDropped: boolean): void {
+    if (item.case === 'data') {
+      const channel = item.value.output.case;
+      this.#released ??= {};
+      this.#released[channel] = (this.#released[channel] ?? 0) + bytes;
     }
-    const channel = item.value.output.case;
-    this.#released ??= {};
-    this.#released[channel] = (this.#released[channel] ?? 0) + bytes;
+    if (!wasDropped) this.#sendReleaseSoon();
+    this.#copyUnspooled();
+  }
+
+  #sendReleaseSoon(): void {
+    if (this.#isReleaseDue || !this.#released || !this.stdio.isSpooled) return;
+    this.#isReleaseDue = true;
+    queueMicrotask(() => {
+      // A loss is recorded before its bytes go, so that a save in between hides none.
+      void this.#progress.flush();
+      this.stdio.release(this.#released!);
+      this.#released = undefined;
+      this.#isReleaseDue = false;
+    });
   }
 
   /** Gives a supervisor that has no spools a copy of the newest output that nobody is reading. */
@@ -169,6 +179,7 @@ export class RunningCommand {
 
   #describeProgress(): ProgressRecord {
     const output = this.#output;
+    this.#sendReleaseSoon();
     const { items, lostBytes } = this.stdio.isSpooled
       ? { items: [], lostBytes: output.lostBytes }
       : output.newestUnread(RUNTIME_LIMITS.savedOutputBytes);

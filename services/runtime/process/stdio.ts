@@ -74,9 +74,9 @@ export class Stdio {
     for (const [channel, pipe] of this.#outputs) pipe.on('data', (bytes) => onData(channel, bytes));
   }
 
-  /** Has the supervisor drop the oldest bytes that it keeps of each channel. */
+  /** Has the supervisor drop the oldest bytes that it has spooled of each channel. */
   release({ stdout = 0, stderr = 0, pty = 0 }: Partial<Record<OutputChannel, number>>): void {
-    if (this.isSpooled) this.props.request('release', `n${stdout + pty} ${stderr}`);
+    this.props.request('release', `n${stdout + pty} ${stderr}`);
   }
 
   setFlowing(flowing: boolean): void {

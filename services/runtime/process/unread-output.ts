@@ -51,7 +51,7 @@ export class UnreadOutput<T> implements BudgetHolder {
   constructor(
     private readonly budget: UnreadBudget,
     /** Called for each chunk that leaves, whether it was delivered or dropped. */
-    private readonly onGone: (chunk: OutputChunk<T>) => void,
+    private readonly onGone: (chunk: OutputChunk<T>, wasDropped: boolean) => void,
     private readonly onLossChange: () => void,
   ) {}
 
@@ -92,8 +92,8 @@ export class UnreadOutput<T> implements BudgetHolder {
   dropOldest(): void {
     const { bytes, order } = this.#chunks[0]!;
     this.addLoss(bytes, order);
+    this.#removeOldest(true);
     this.onLossChange();
-    this.#removeOldest();
   }
 
   /** Lets go of all up to a place in the output, and of the loss before it. */
@@ -102,7 +102,7 @@ export class UnreadOutput<T> implements BudgetHolder {
       this.#loss = { bytes: 0, order };
       this.onLossChange();
     }
-    while (this.#chunks[0] && this.#chunks[0].order <= order) this.#removeOldest();
+    while (this.#chunks[0] && this.#chunks[0].order <= order) this.#removeOldest(false);
   }
 
   /** The newest items that fit in `maxBytes`, and how much there was before them. */
@@ -118,10 +118,10 @@ export class UnreadOutput<T> implements BudgetHolder {
     return { items: items.reverse(), lostBytes };
   }
 
-  #removeOldest(): void {
+  #removeOldest(wasDropped: boolean): void {
     const chunk = this.#chunks.shift()!;
     this.#grow(-chunk.weight);
-    this.onGone(chunk);
+    this.onGone(chunk, wasDropped);
   }
 
   #grow(weight: number): void {
