@@ -38,7 +38,9 @@ const spec = z
           ),
       })
       .optional()
-      .describe('How, and at what pace. `CheckpointRestore` when unset.'),
+      .describe(
+        "How, and at what pace. With no type, each Sandbox's own `upgradePolicy`, or else `CheckpointRestore`.",
+      ),
     lifecycle,
     paused: z.boolean().optional().describe('While true, no further sandbox is begun.'),
     stateFilter: z

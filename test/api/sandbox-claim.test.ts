@@ -4,7 +4,7 @@ import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import { SANDBOX_CLAIMS, SANDBOXES } from '../../services/domain/kinds.ts';
 import { idOf, randomName } from '../../services/domain/sandbox/id.ts';
 import { conditionOf } from '../../services/platform/kube/conditions.ts';
-import { SECRETS } from '../../services/platform/kube/resources.ts';
+import { PODS, SECRETS } from '../../services/platform/kube/resources.ts';
 import { edit, kube, podOf, Pool } from '../support/cluster.ts';
 import { isGone, podFor, when } from '../support/sandboxes.ts';
 import { rejection, until } from '../support/until.ts';
@@ -100,28 +100,39 @@ describe('a SandboxClaim', () => {
     const pool = await (await newPool(1, 'fine', { container })).full();
     const [member] = await pool.members();
     const inplaceUpdate = { image: 'other', resources: { requests: { cpu: 2 } } };
+    const { namespace } = pool.metadata;
+    const { resourceVersion } = await kube.list(PODS, { namespace });
     const [result] = await resultsOf(await completed(await claimFrom(pool, { inplaceUpdate })));
     expect(result.status.podInfo.podUID).to.equal(member.status.podInfo.podUID);
     expect((await podFor(result)).status.containerStatuses[0]).to.nested.include({
       image: 'other',
       'resources.requests.cpu': '2',
     });
+
+    // The image changed only once the node had made the resize.
+    const stop = new AbortController();
+    for await (const { object } of kube.watch(PODS, { namespace }, resourceVersion, stop.signal)) {
+      if (object.spec.containers[0].image !== 'other') continue;
+      expect(object.status.containerStatuses[0].resources.requests.cpu).to.equal('2');
+      break;
+    }
+    stop.abort();
   });
 
   it('delivers no sandbox that failed, and keeps it only if asked', async () => {
     const pool = await (await newPool(1)).full();
-    const spec = {
-      inplaceUpdate: { image: 'missing' },
-      claimTimeout: '1s',
-      reserveFailedSandbox: true,
-    };
-    const claim = await completed(await claimFrom(pool, spec));
-    expect(claim.status.message).to.match(/claimed 0\/1.*no such image/);
-    const kept = (await pool.sandboxes()).filter(
-      ({ metadata }) => metadata.labels[LABEL.reservedFailed],
-    );
-    expect(kept.map(({ spec }) => spec.shutdownTime)).to.eql([undefined]);
-    expect((await resultsOf(claim)).map(idOf)).to.eql(kept.map(idOf));
+    const spec = { inplaceUpdate: { image: 'missing' }, reserveFailedSandbox: true };
+    const claim = await claimFrom(pool, spec);
+    await when(claim, ({ message }) => /claimed 0\/1.*no such image/.test(message), SANDBOX_CLAIMS);
+    await kube.delete(SANDBOX_CLAIMS, claim, { evenIfChanged: true });
+    const kept = await resultsOf(claim);
+    expect(kept).not.to.eql([]);
+    for (const { metadata, spec } of kept) {
+      expect([metadata.labels[LABEL.reservedFailed], spec.shutdownTime]).to.eql([
+        'true',
+        undefined,
+      ]);
+    }
   });
 
   it('gets a new pod for another QoS class, or else the member and word that it kept its size', async () => {

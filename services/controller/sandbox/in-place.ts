@@ -37,6 +37,8 @@ interface Updated {
   /** The pod after the writes. */
   readonly pod: Pod;
   readonly condition?: InPlaceCondition;
+  /** Whether only the resize was written, and all else waits for the kubelet to make it. */
+  readonly awaitsResize?: boolean;
 }
 
 /** Brings a pod in line with its Sandbox, as far as Kubernetes can without making another. */
@@ -59,9 +61,11 @@ export async function updateInPlace(
   const unadmitted =
     plan.patch?.spec &&
     whyNotAdmitted(admissionPolicyOf(deps), sandbox.metadata.namespace, sandbox.spec.template);
-  const { pod: written, condition: refusal } = unadmitted
+  const outcome: Updated = unadmitted
     ? { pod, condition: inPlaceFailed(unadmitted) }
     : await write(deps, pod, plan);
+  if (outcome.awaitsResize) return outcome;
+  const { pod: written, condition: refusal } = outcome;
   if (!refusal) {
     return {
       pod: written,
@@ -80,7 +84,7 @@ export async function updateInPlace(
 async function write(
   { pods }: Pick<SandboxReconcilerDeps, 'pods'>,
   pod: Pod,
-  { resize, patch }: InPlacePlan,
+  { resize, patch, resizesFirst }: InPlacePlan,
 ): Promise<Updated> {
   let reason: ReasonOf<'InplaceUpdate'> = 'Failed';
   try {
@@ -90,6 +94,7 @@ async function write(
       reason = 'UnsupportedResize';
       pod = resized ?? (await pods.mergeInto(pod, resize));
       reason = 'Failed';
+      if (resizesFirst && isAboutToResize(pod)) return { pod, awaitsResize: true };
     }
     return { pod: patch ? await pods.mergeInto(pod, patch) : pod };
   } catch (error) {
@@ -113,6 +118,11 @@ interface InPlacePlan {
   /** Strategic merge patches. Kubernetes takes resources by a call of their own. */
   readonly resize?: { readonly spec: object };
   readonly patch?: { readonly metadata: object; readonly spec?: object };
+  /**
+   * Whether the patch has an image that should wait for the resize. Given both at once, the kubelet may
+   * start the new container before it has raised the pod's CPU limit, which cgroup v1 refuses.
+   */
+  readonly resizesFirst: boolean;
 }
 
 type Entries<T> = Readonly<Record<string, T>>;
@@ -233,6 +243,8 @@ export function planInPlace(
   return {
     forbidden,
     resize: specWith('resources'),
+    // A container that restarts for its resize has to be recorded as retired at once.
+    resizesFirst: !!specWith('image') && !changes.some(({ restarts }) => restarts),
     patch: isDue ? { metadata: { labels, annotations }, ...specWith('image') } : undefined,
   };
 }
@@ -283,6 +295,14 @@ function resizeProgress(pod: Pod): InPlaceCondition | undefined {
   if (!resized)
     return inPlaceUpdating(`Waiting for the node to resize the pod. ${message ?? ''}`.trim());
 }
+
+/** Whether a pod has yet to be resized, and nothing says that this will take long. */
+const isAboutToResize = (pod: Pod): boolean =>
+  podCondition(pod, 'Ready')?.status === 'True' &&
+  !podCondition(pod, 'PodResizePending') &&
+  podCondition(pod, 'PodResizeInProgress')?.reason !== 'Error' &&
+  pod.status?.resize !== 'Deferred' &&
+  resizeProgress(pod)?.reason === 'InplaceUpdating';
 
 /** The condition InplaceUpdate, for a pod that has been given all of its Sandbox's template. */
 export function inPlaceProgressOf(sandbox: Sandbox, pod: Pod): InPlaceCondition | undefined {

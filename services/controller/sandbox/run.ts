@@ -29,7 +29,9 @@ export async function followPod(
 
   // A caller waits for this, so it starts ahead of the pod's new labels.
   if (awaitsReplacement(sandbox)) advanceRestore(deps, sandbox, found);
-  const { pod, condition: InplaceUpdate } = await updateInPlace(deps, sandbox, found);
+  const { pod, condition: InplaceUpdate, awaitsResize } = await updateInPlace(deps, sandbox, found);
+  // The edit is not observed until all of it is written. The kubelet's report brings us back.
+  if (awaitsResize) return {};
   const { change, ready, isRestoring, againInMs } = await observePod(deps, sandbox, pod);
   if (ready.reason === 'RestoreRefused' && isFromE2b(sandbox)) {
     // Its caller will never see it, and its manager may have died.

@@ -12,6 +12,8 @@ import type { SandboxReconcilerDeps } from './deps.ts';
 type Policy = NonNullable<Sandbox['spec']['upgradePolicy']>;
 
 const ATTEMPT_PREFIX = 'update-';
+/** Marks an operation's policy whose type the sandbox's owner chose. */
+const OWNERS_ATTEMPT_PREFIX = `${ATTEMPT_PREFIX}own-`;
 /** The API server names a field's writer after its User-Agent. */
 const OUR_FIELD_MANAGER = 'sandbar';
 
@@ -26,10 +28,24 @@ export function whyUnsavable(sandbox: Sandbox): string | undefined {
 }
 
 /** The policy that the SandboxUpdateOps with that UID puts on its sandboxes. */
-export const upgradePolicyFor = (uid: string, spec?: SandboxUpdateOps['spec']): Policy => ({
+const upgradePolicyFor = (uid: string, spec?: SandboxUpdateOps['spec']): Policy => ({
   type: spec?.updateStrategy?.type ?? 'CheckpointRestore',
   attempt: ATTEMPT_PREFIX + uid,
 });
+
+/** The strategy that a sandbox's owner has written into it, if any. */
+export function ownStrategyOf({ spec }: Sandbox): Policy['type'] {
+  const { type, attempt } = spec.upgradePolicy ?? {};
+  return !attempt || attempt.startsWith(OWNERS_ATTEMPT_PREFIX) ? type : undefined;
+}
+
+/** The policy with which an operation begins on a sandbox. One that names no strategy follows the sandbox's own. */
+export function upgradePolicyOn(sandbox: Sandbox, { metadata, spec }: SandboxUpdateOps): Policy {
+  const type = spec.updateStrategy?.type ? undefined : ownStrategyOf(sandbox);
+  return type
+    ? { type, attempt: OWNERS_ATTEMPT_PREFIX + metadata.uid }
+    : upgradePolicyFor(metadata.uid, spec);
+}
 
 /** Whether the policy is that of a deleted operation, and would now apply to the owner's own edits. */
 export const hasLeftoverPolicy = ({ metadata, spec }: Sandbox): boolean =>

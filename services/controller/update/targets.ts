@@ -9,7 +9,7 @@ import { messageOf } from '../../platform/errors.ts';
 import type { Index } from '../../platform/kube/cache.ts';
 import type { Patch } from '../../platform/kube/client.ts';
 import { hasStatus, ignoring } from '../../platform/kube/errors.ts';
-import { upgradePolicyFor, whyUnsavable } from '../sandbox/upgrade-policy.ts';
+import { ownStrategyOf, upgradePolicyOn, whyUnsavable } from '../sandbox/upgrade-policy.ts';
 import { emptyDirsIn } from '../saved-state/empty-dirs.ts';
 import { patchTemplate, strategicMerge } from './patch.ts';
 import {
@@ -106,10 +106,6 @@ function whyVolumeIsLost(before: V1PodTemplateSpec, after: V1PodTemplateSpec): s
   );
 }
 
-/** Whether the sandbox's owner has chosen an `upgradePolicy`. With either, an edit may drop an emptyDir. */
-const hasOwnPolicy = ({ spec: { upgradePolicy } }: Sandbox): boolean =>
-  !!upgradePolicy?.type && !upgradePolicy.attempt;
-
 /** The Sandbox as it is written to begin its update. Throws if the patch does not fit, or would lose files unasked. */
 export function withUpdateBegun(
   ops: SandboxUpdateOps,
@@ -119,12 +115,13 @@ export function withUpdateBegun(
   const { patch, lifecycle, updateStrategy } = ops.spec;
   const spec = { ...resolveBlueprint(sandbox, templates).spec, lifecycle };
   const patched = patchTemplate(spec.template, patch);
+  const strategy = updateStrategy?.type ?? ownStrategyOf(sandbox);
   const refusal =
-    (updateStrategy?.type !== 'Recreate' && whyUnsavable(sandbox)) ||
-    (!updateStrategy?.type && !hasOwnPolicy(sandbox) && whyVolumeIsLost(spec.template, patched));
+    (strategy !== 'Recreate' && whyUnsavable(sandbox)) ||
+    (!strategy && whyVolumeIsLost(spec.template, patched));
   if (refusal) throw new Error(refusal);
   spec.template = patched;
-  spec.upgradePolicy = upgradePolicyFor(ops.metadata.uid, ops.spec);
+  spec.upgradePolicy = upgradePolicyOn(sandbox, ops);
   delete spec.templateRef;
   if (!lifecycle) delete spec.lifecycle;
 

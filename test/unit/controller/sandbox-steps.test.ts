@@ -44,6 +44,7 @@ describe('an update in place', () => {
     });
     expect(planInPlace(sandbox, pod)).to.eql({
       forbidden: false,
+      resizesFirst: false,
       resize: undefined,
       patch: undefined,
     });

@@ -171,10 +171,24 @@ describe('a sandbox in an update', () => {
       );
       expect(spec.upgradePolicy.type).to.equal(type);
     }
-    // Its owner has agreed to upgrades that drop a volume. The other files are still kept.
-    const willing = aSandbox('a', { spec: { template, upgradePolicy: { type: 'Recreate' } } });
-    const { spec } = withUpdateBegun(anOps({ patch: toClaim }), willing, templates);
-    expect(spec.upgradePolicy.type).to.equal('CheckpointRestore');
+  });
+
+  it("follows its owner's strategy where the operation names none, and never another operation's", () => {
+    const begun = (sandbox, type) =>
+      withUpdateBegun(anOps({ updateStrategy: { type } }), sandbox, templates);
+    const own = aSandbox('a', { spec: { upgradePolicy: { type: 'Recreate' } } });
+    const results = [
+      begun(own),
+      begun(begun(own)),
+      begun(own, 'CheckpointRestore'),
+      begun(begun(aSandbox('a'), 'Recreate')),
+    ];
+    expect(results.map(({ spec }) => spec.upgradePolicy.type)).to.eql([
+      'Recreate',
+      'Recreate',
+      'CheckpointRestore',
+      'CheckpointRestore',
+    ]);
   });
 
   it('is woken for it when paused, if the filter says so', () => {
