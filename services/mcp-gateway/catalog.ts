@@ -243,7 +243,7 @@ export const CATALOG: Readonly<Record<string, CatalogEntry>> = {
     version: '0.1.1',
     needsMcp1: true,
     program: 'python',
-    args: ['-m', 'e2b_mcp_server'],
+    args: ['-c', 'from e2b_mcp_server import main; main()'],
     options: { apiKey: 'E2B_API_KEY' },
   },
   effect: { npm: 'effect-mcp', version: '0.1.16' },

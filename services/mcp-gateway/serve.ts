@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdir, writeFile } from 'node:fs/promises';
 import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { PORTS } from '../../crds/ports.ts';
 import { messageOf } from '../platform/errors.ts';
 import { Aggregator } from './aggregator.ts';
@@ -35,13 +36,10 @@ async function startServers(configs: ServerConfig[], log: Log, startedAt: number
     }),
   );
 
-  const late = once(
-    AbortSignal.timeout(startedAt + START_TIMEOUT_SECONDS * 1000 - Date.now()),
-    'abort',
-  );
+  const leftMs = Math.max(0, startedAt + START_TIMEOUT_SECONDS * 1000 - Date.now());
   const aggregator = await Promise.race([
     started.then((servers) => Aggregator.of(servers)),
-    late.then(() => undefined),
+    sleep(leftMs),
   ]);
   if (aggregator) return aggregator;
 
@@ -67,8 +65,6 @@ export async function serve(): Promise<void> {
   const log = fileLog(LOG_FILE);
   process.on('uncaughtExceptionMonitor', (error) => log(`The gateway crashed: ${error.stack}`));
   const [request] = (await once(process, 'message')) as [StartRequest];
-  // The channel would otherwise not keep this process alive until the deadline.
-  process.channel?.ref();
   const reply: StartReply = await start(request, log).then(
     () => ({}),
     (error: unknown) => ({ error: messageOf(error) }),

@@ -1,5 +1,4 @@
 import { createCipheriv } from 'node:crypto';
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { Sandbox } from '@e2b/desktop';
 import { expect } from 'chai';
@@ -44,8 +43,9 @@ async function watch(desktop: Sandbox, password = '') {
     headers: { host },
   });
   const stream = createWebSocketStream(socket);
-  const read = async (bytes: number): Promise<Buffer> =>
-    stream.read(bytes) ?? once(stream, 'readable').then(() => read(bytes));
+  // x11vnc hangs up on a wrong password, and a failure before that shows as a missing reply.
+  stream.on('error', () => {});
+  const read = (bytes: number) => until<Buffer>(() => stream.read(bytes));
   try {
     stream.write(await read(12));
     const [security] = await read((await read(1))[0]);
@@ -93,9 +93,15 @@ describe('the desktop template @long', () => {
   it('types into the window of an application that it launched', async () => {
     await desktop.write('never run');
     await desktop.press(['ctrl', 'u']);
-    await desktop.write(`PS1=; printf '\\e]0;%s\\a\\e]11;#123456\\a' "Año $((6*7))"`);
+    await desktop.write(`PS1=; printf '\\e]0;%s\\a\\e]11;#123456\\a' "Answer $((6*7))"`);
     await desktop.press('enter');
-    await until(async () => expect(await desktop.getWindowTitle(terminal)).to.include('Año 42'));
+    await until(async () => expect(await desktop.getWindowTitle(terminal)).to.include('Answer 42'));
+  });
+
+  it('repeats no key that is held for long, and never blanks the screen', async () => {
+    await until(async () =>
+      expect(await run('xset q')).to.match(/auto repeat: +off.*timeout: +0 /s),
+    );
   });
 
   it('streams the screen through the gateway, with no password', async () => {
@@ -116,7 +122,7 @@ describe('the desktop template @long', () => {
 
   it('keeps its windows in a fork', async () => {
     const fork = (await forkOf(desktop)) as Sandbox;
-    expect(await fork.getWindowTitle(terminal)).to.include('Año 42');
+    expect(await fork.getWindowTitle(terminal)).to.include('Answer 42');
     expect((await fork.screenshot()).length).to.be.above(1000);
     await fork.kill();
   });

@@ -121,7 +121,7 @@ describe('the MCP gateway', () => {
     expect((await rejection(call('crash1'))).message).to.include(
       'MCP server "one": its process exited with code 3\nSigning in with [NOTES_KEY]',
     );
-    expect(await call('edit1')).to.equal('notes1://page/a');
+    await until(async () => expect(await call('edit1')).to.equal('notes1://page/a'));
     expect(log).to.include('one: Signing in with [NOTES_KEY]');
     expect(log.join()).to.not.include('first-key');
   });

@@ -3,8 +3,8 @@
 ARG GATEWAY_IMAGE
 FROM ${GATEWAY_IMAGE}
 # uv does not read pip's settings.
-RUN UV_DEFAULT_INDEX=$(pip config get global.index-url || true) \
-  SSL_CERT_FILE=$(pip config get global.cert) mcp-gateway pull filesystem time
+RUN setting() { pip config list | sed -n "s/^global.$1='\(.*\)'/\1/p"; } \
+  && UV_DEFAULT_INDEX=$(setting index-url) SSL_CERT_FILE=$(setting cert) mcp-gateway pull filesystem time
 COPY notes.mjs /srv/git/acme/notes/
 RUN cd /srv/git/acme/notes \
   && git init --quiet && git add . \
