@@ -153,6 +153,22 @@ describe('a SandboxClaim', () => {
     expect(claim.status.message).to.include('1 could not be resized');
   });
 
+  it('gives a member the CPU alone where the memory would change its QoS class, and says so', async () => {
+    const resources = {
+      requests: { cpu: '250m', memory: '128Mi' },
+      limits: { cpu: '500m', memory: '256Mi' },
+    };
+    const pool = await (
+      await newPool(1, 'fine', { container: { image: 'fine', resources } })
+    ).full();
+    const size = { cpu: '400m', memory: '1Gi' };
+    const inplaceUpdate = { resources: { requests: size, limits: size } };
+    const claim = await completed(await claimFrom(pool, { inplaceUpdate, createOnNoStock: false }));
+    const [main] = (await podFor((await resultsOf(claim))[0])).spec.containers;
+    expect(main.resources.limits).to.include({ cpu: '400m', memory: '256Mi' });
+    expect(conditionOf(claim, 'InplaceUpdate').message).to.include('keeps its memory');
+  });
+
   it('says in its status what is wrong with it, and takes nothing', async () => {
     const pool = await (await newPool(1)).full();
     const elsewhere = await newPool(0);

@@ -5,6 +5,7 @@ import { conditionProgressOf } from '../../domain/sandbox/lifecycle.ts';
 import { parseDurationMs } from '../../platform/duration.ts';
 import type { ErrorCode } from '../../platform/errors.ts';
 import { withConditions } from '../../platform/kube/conditions.ts';
+import { parseQuantity } from '../../platform/kube/quantity.ts';
 
 /** How many sandboxes one claim has under way at once. */
 const BATCH = 50;
@@ -72,16 +73,27 @@ export const countDelivered = ({ status }: SandboxClaim, held: readonly Sandbox[
 export const claimDeadlineMs = ({ spec, status }: SandboxClaim): number =>
   Date.parse(status!.claimStartTime!) + parseDurationMs(spec.claimTimeout);
 
-/** Says which of a claim's sandboxes were delivered though Kubernetes did not resize them, if any were. */
-function resizeFailureIn(held: readonly Sandbox[]): string | undefined {
-  const unresized = held.filter(
-    (each) =>
-      deliveryOf(each) > 0 && conditionProgressOf(each, 'InplaceUpdate').outcome === 'failed',
-  );
+/** Why a sandbox has another size than its claim asks for, if it does. */
+function whyNotResized({ spec }: SandboxClaim, sandbox: Sandbox): string | undefined {
+  const { outcome, message } = conditionProgressOf(sandbox, 'InplaceUpdate');
+  if (outcome === 'failed') return message;
+  const given = sandbox.spec.template?.spec?.containers?.[0]?.resources;
+  const lacksMemory = (['requests', 'limits'] as const).some((kind) => {
+    const asked = spec.inplaceUpdate?.resources?.[kind]?.memory;
+    return (
+      asked !== undefined && parseQuantity(asked) !== parseQuantity(given?.[kind]?.memory ?? 0)
+    );
+  });
+  return lacksMemory ? 'It keeps its memory, since a pod must keep its QoS class' : undefined;
+}
+
+/** Says which of a claim's sandboxes were delivered at another size, if any were. */
+function resizeFailureIn(claim: SandboxClaim, held: readonly Sandbox[]): string | undefined {
+  if (claim.spec.createOnNoStock) return undefined;
+  const unresized = held.filter((each) => deliveryOf(each) > 0 && whyNotResized(claim, each));
   const [first] = unresized;
   if (!first) return undefined;
-  const { message } = conditionProgressOf(first, 'InplaceUpdate');
-  return `${unresized.length} could not be resized. ${first.metadata.name}: ${message}`;
+  return `${unresized.length} could not be resized. ${first.metadata.name}: ${whyNotResized(claim, first)}`;
 }
 
 function outcomeOf(
@@ -122,7 +134,9 @@ export function planClaim(
     discard: held.filter(isStray),
     request: outcome || pauseMs > 0 ? 0 : Math.max(Math.min(missing, BATCH) - underway, 0),
     outcome:
-      outcome && underway === 0 ? { ...outcome, resizeFailure: resizeFailureIn(held) } : undefined,
+      outcome && underway === 0
+        ? { ...outcome, resizeFailure: resizeFailureIn(claim, held) }
+        : undefined,
     againInMs: Math.min(...[leftMs, pauseMs].filter((ms) => ms > 0)),
   };
 }

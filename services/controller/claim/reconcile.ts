@@ -8,10 +8,12 @@ import { SANDBOX_CLAIMS } from '../../domain/kinds.ts';
 import { namespaceLabel } from '../../domain/operation-metrics.ts';
 import { ownerOf } from '../../domain/sandbox/claim-record.ts';
 import { Claims, discardSandbox } from '../../domain/sandbox/claim/claims.ts';
+import { withinQosClass } from '../../domain/sandbox/claim/override.ts';
 import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { stateOf } from '../../domain/sandbox/lifecycle.ts';
 import { findPools } from '../../domain/sandbox/pool.ts';
+import { overcommitOf } from '../../domain/sandbox/requests.ts';
 import { traceOf } from '../../domain/trace-annotation.ts';
 import { backoffMs, type Backoff } from '../../platform/async/retry.ts';
 import type { EventRecorder } from '../../platform/controller/events.ts';
@@ -203,7 +205,10 @@ async function advanceClaim(
   attempts.start(plan.request, async () => {
     const secrets = await readClaimSecrets(deps.kube, claim);
     const [pool] = findPools(deps, claim.spec.templateName, claim.metadata.namespace, 'kubernetes');
-    return buildClaimRequest(claim, pool!, claimDeadlineMs(claim), now, secrets);
+    const request = buildClaimRequest(claim, pool!, claimDeadlineMs(claim), now, secrets);
+    if (!request.override || !request.acceptsOldSize) return request;
+    const rule = overcommitOf(deps.policies.isolation);
+    return { ...request, override: withinQosClass(pool!, request.override, rule) };
   });
   const status = outcome
     ? completedStatus(claim, delivered, outcome, now)

@@ -144,6 +144,19 @@ export function whyNotInPlace(
   }
 }
 
+/** An override without its memory, where only that would change a member's QoS class. Any other stays as it is. */
+export function withinQosClass(
+  pool: Pool,
+  override: ContainerOverride,
+  rule: RequestRule,
+): ContainerOverride {
+  if (problemWith(pool.spec.template.spec, override)) return override;
+  const { requests, limits } = override;
+  const rest = { ...override, requests: { cpu: requests?.cpu }, limits: { cpu: limits?.cpu } };
+  const fits = changesAnything(rest) && !qosChangeOf(pool, rest, rule);
+  return fits && qosChangeOf(pool, override, rule) ? rest : override;
+}
+
 const overrideFailed = (cause?: string, code: ErrorCode = 'startFailed') =>
   new DomainError(code, `The sandbox could not be changed as asked. ${cause}`);
 
