@@ -90,7 +90,8 @@ describe('a pool with the option `containers` @long', () => {
     const [set] = await readExample('../containers/pool.yaml', { namespace: 'default', image });
     set.spec.template.spec.containers[0].resources.limits['ephemeral-storage'] = `${DISK_MIB}Mi`;
     await kube.create(resourceOf(set), { ...set, metadata });
-    pool = await new Pool(metadata).full();
+    pool = new Pool(metadata);
+    await pool.full();
     sandbox = await create(name, { envs: S3_KEYS });
     s3 = await until(async () => {
       const pod = await kube.get(PODS, `default/${name}`);

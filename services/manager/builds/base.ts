@@ -15,7 +15,12 @@ import { blueprintOf, resolveBlueprint, type Blueprint } from '../../domain/sand
 import { demand } from '../../domain/sandbox/capabilities.ts';
 import { mayStartEmpty } from '../../domain/sandbox/checkpoint.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
-import { hasOurRuntime, listed, templatePodSpecOf } from '../../domain/sandbox/pod.ts';
+import {
+  allowsContainers,
+  hasOurRuntime,
+  listed,
+  templatePodSpecOf,
+} from '../../domain/sandbox/pod.ts';
 import { findPools, isTemplate, type Pool } from '../../domain/sandbox/pool.ts';
 import { DomainError } from '../../platform/errors.ts';
 import type { Kube } from '../../platform/kube/client.ts';
@@ -182,7 +187,9 @@ export async function resolveBase(
     const message = `A build needs the runtime. Add \`runtimes: [{name: agent-runtime}]\` to '${from.template}'`;
     throw new DomainError('invalid', message);
   }
-  const identity = [found.restoreFrom, found.blueprint.template.spec];
+  const identity: unknown[] = [found.restoreFrom, found.blueprint.template.spec];
+  // Its saved steps then have one more emptyDir.
+  if (allowsContainers(found.blueprint.template)) identity.push('containers');
   const template = { ...found.blueprint.template, spec: { ...spec, runtimeClassName } };
   return {
     ...found,
