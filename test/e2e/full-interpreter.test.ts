@@ -105,6 +105,11 @@ describe('the code interpreter, as it is published @long', () => {
     expect(logs.stderr).to.eql([]);
   });
 
+  it('reports the failure of any Java declaration in a line', async () => {
+    const { error } = await sandbox.runCode('int a = 1, b = a / 0;', { language: 'java' });
+    expect(error).to.include({ name: 'java.lang.ArithmeticException', value: '/ by zero' });
+  });
+
   it("gives a Java string as it is, and a cell's variables to its child processes", async () => {
     const { results } = await run('java', 'System.getProperty("V")');
     expect(results[0]!.text).to.equal(AWKWARD);

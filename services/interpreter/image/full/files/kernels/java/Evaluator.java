@@ -64,13 +64,21 @@ public class Evaluator {
   }
 
   static List<String> runSnippet(String source) throws Failure {
-    var event = shell.eval(source).stream().filter(each -> each.causeSnippet() == null).findFirst();
-    if (event.isEmpty()) return NO_VALUE;
-    var snippet = event.get().snippet();
-    var value = event.get().value();
-    if (event.get().exception() != null) throw failureOf(event.get().exception());
-    if (event.get().status() == Snippet.Status.REJECTED) throw rejectionOf(snippet);
-    if (snippet.subKind().isExecutable() && event.get().status().isActive() && value == null) {
+    var answer = NO_VALUE;
+    // `int a, b;` has an event for each. Those with a cause are about earlier snippets.
+    for (var event : shell.eval(source)) {
+      if (event.causeSnippet() == null) answer = answerTo(event);
+    }
+    return answer;
+  }
+
+  static List<String> answerTo(SnippetEvent event) throws Failure {
+    var snippet = event.snippet();
+    var value = event.value();
+    if (event.exception() != null) throw failureOf(event.exception());
+    if (event.status() == Snippet.Status.REJECTED) throw rejectionOf(snippet);
+    // JShell gives no other sign of code that it has stopped.
+    if (snippet.subKind().isExecutable() && event.status() == Snippet.Status.VALID && value == null) {
       throw new Failure("Interrupted", "The code was interrupted", "");
     }
     return switch (snippet.subKind()) {
