@@ -7,6 +7,7 @@ import type { SandboxSet } from '../../../crds/sandbox-set.ts';
 import { DomainError, listSome } from '../../platform/errors.ts';
 import type { Index } from '../../platform/kube/cache.ts';
 import { hasStatus } from '../../platform/kube/errors.ts';
+import { nameProblem, type NameRules } from '../../platform/name-rules.ts';
 import { selectedValues } from '../network/selected-keys.ts';
 import {
   blueprintOf,
@@ -24,9 +25,9 @@ const MAX_CHARS = 63;
 const WORD = /^[a-z0-9]([a-z0-9-]*[a-z0-9])?$/;
 
 /** What a built template may be called. */
-export const TEMPLATE_NAME = /^[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?$/;
+const TEMPLATE_NAME: NameRules = { maxLength: 63, signs: '-_' };
 /** What its tags may be called. */
-export const TEMPLATE_TAG = /^[a-z0-9]([a-z0-9_.-]{0,61}[a-z0-9])?$/;
+export const TEMPLATE_TAG: NameRules = { maxLength: 63, signs: '-_.' };
 
 /** A built template's name, with the tag if one was given. */
 export interface TemplateName {
@@ -35,16 +36,26 @@ export interface TemplateName {
   readonly tag?: string;
 }
 
-/** Reads `name` or `name:tag`, which may start with the caller's own `team/`. Case is ignored. */
-export function parseTemplateName(text: string, team: string): TemplateName | undefined {
+/** Splits `name` or `name:tag`, which may start with the caller's own `team/`. Case is ignored. */
+export function splitTemplateName(text: string, team: string): TemplateName {
   const whole = text.trim().toLowerCase();
   const own = whole.startsWith(`${team}/`) ? whole.slice(team.length + 1) : whole;
-  const [name, tag, extra] = own.split(':') as [string, string?, string?];
-  const isValid =
-    TEMPLATE_NAME.test(name) &&
-    (tag === undefined || TEMPLATE_TAG.test(tag)) &&
-    extra === undefined;
-  return isValid ? { name, tag } : undefined;
+  const [name = '', ...rest] = own.split(':');
+  return { name, tag: rest.length > 0 ? rest.join(':') : undefined };
+}
+
+/** The rule that a template's name or its tag breaks, if any. */
+export function templateNameProblem({ name, tag }: TemplateName): string | undefined {
+  const ofName = nameProblem(name, TEMPLATE_NAME);
+  if (ofName) return `A template's name ${ofName}`;
+  const ofTag = tag === undefined ? undefined : nameProblem(tag, TEMPLATE_TAG);
+  return ofTag && `A tag ${ofTag}`;
+}
+
+/** As `splitTemplateName`, but undefined for what no template can be called. */
+export function parseTemplateName(text: string, team: string): TemplateName | undefined {
+  const parsed = splitTemplateName(text, team);
+  return templateNameProblem(parsed) ? undefined : parsed;
 }
 
 /**

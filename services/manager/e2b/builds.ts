@@ -10,12 +10,14 @@ import type { BuildRecord } from '../../domain/builds/records.ts';
 import {
   DEFAULT_TAG,
   MAX_TAGS,
-  parseTemplateName,
+  splitTemplateName,
   TEMPLATE_TAG,
+  templateNameProblem,
   type TemplateName,
 } from '../../domain/builds/templates.ts';
 import { isCheckpointId } from '../../domain/sandbox/checkpoint.ts';
 import { DomainError } from '../../platform/errors.ts';
+import { nameField } from '../../platform/name-rules.ts';
 import { readBuild, requestBuild, startBuild, type BuildRequestDeps } from '../builds/builds.ts';
 import { refuseUnread, unsupportedField } from './fields.ts';
 import { newRouter, PATH_PREFIX, type ApiContext } from './router.ts';
@@ -208,14 +210,7 @@ const REASON_ENTRIES = 20;
 const RESERVED = ['tags', 'aliases'];
 
 /** A tag, in lower case. */
-export const TagName = z
-  .string()
-  .trim()
-  .toLowerCase()
-  .regex(
-    TEMPLATE_TAG,
-    'must be up to 63 letters, digits, "-", "_" and ".", and start and end with neither of those signs',
-  );
+export const TagName = z.string().trim().toLowerCase().pipe(nameField(TEMPLATE_TAG));
 
 /** A list of tags, without repeats. */
 export const TemplateTags = z
@@ -225,13 +220,14 @@ export const TemplateTags = z
 
 /** Reads the name of a template to build, and refuses one that is reserved. */
 export function readTemplateName(text: string, team: string): TemplateName {
-  const parsed = parseTemplateName(text, team);
-  if (parsed && !RESERVED.includes(parsed.name) && !isCheckpointId(parsed.name)) return parsed;
-  const rule = `is up to 63 letters, digits, "-" and "_", may end in ":tag", and is not ${RESERVED.join(' or ')}`;
-  throw new DomainError(
-    'invalid',
-    `'${text.slice(0, 200)}' cannot be used. A template's name ${rule}`,
-  );
+  const parsed = splitTemplateName(text, team);
+  const refusal = (why: string) =>
+    new DomainError('invalid', `'${text.slice(0, 200)}' cannot be used. ${why}`);
+  const problem = templateNameProblem(parsed);
+  if (problem) throw refusal(problem);
+  if (RESERVED.includes(parsed.name)) throw refusal('That name is a route under /templates');
+  if (isCheckpointId(parsed.name)) throw refusal("It has the form of a snapshot's ID");
+  return parsed;
 }
 
 function readNewBuild(body: unknown, team: string, settings: BuildSettings) {

@@ -16,8 +16,6 @@ import {
 import {
   parseTemplateName,
   poolNameOf,
-  TEMPLATE_NAME,
-  TEMPLATE_TAG,
   templateIdOf,
 } from '../../../services/domain/builds/templates.ts';
 import { BuildUploads } from '../../../services/domain/builds/uploads.ts';
@@ -30,6 +28,9 @@ import { rejection } from '../../support/until.ts';
 
 const RUNS = { seed: 1, numRuns: 50 };
 const run = (command, more = {}) => ({ type: 'RUN', args: [command], ...more });
+
+const TEMPLATE_NAME = /^[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?$/;
+const TEMPLATE_TAG = /^[a-z0-9]([a-z0-9_.-]{0,61}[a-z0-9])?$/;
 
 describe("a built template's name", () => {
   it("ignores case and the caller's own team, and no other", () => {
