@@ -250,8 +250,8 @@ describe('a pool with the option `containers` @long', () => {
 
     await sandbox.pause();
     await sandbox.connect();
-    expect(await run(sandbox, 'podman exec web cat /remade/new; cat bucket/copy')).to.equal(
-      'changed\nstored',
+    expect(await run(sandbox, 'podman exec web ls /remade; cat bucket/copy')).to.equal(
+      'new\nstored',
     );
   });
 

@@ -86,12 +86,11 @@ static void pin_mount_points(void) {
 }
 
 // /dev is a new tmpfs in each container, so neither an image nor a saved state has put a link there.
-static void fill_dev(uid_t root_uid, gid_t root_gid) {
+static void fill_dev(int sys, uid_t root_uid, gid_t root_gid) {
   // Container runtimes let every container open this device. Its file works only on a filesystem of the node's.
   int net = new_mount("tmpfs", MOUNT_ATTR_NOEXEC, (const char *[]){"mode", "755", "nr_inodes", "2", NULL});
   or_exit(mknodat(net, "tun", S_IFCHR | 0666, makedev(10, 200)), "make /dev/net/tun");
   int proc = new_mount("proc", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, (const char *[]){NULL});
-  int sys = new_mount("sysfs", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, (const char *[]){NULL});
   int scratch = new_mount("tmpfs", MOUNT_ATTR_NODEV, (const char *[]){"mode", "1777", "size", "64m", NULL});
 
   int dev = or_exit(open("/dev", FOLDER), "open /dev");
@@ -133,8 +132,10 @@ int allow_nesting(int argc, char **argv) {
   umask(0);
   int users = open_namespace("ns/user"), mounts = open_namespace("ns/mnt");
   int node_proc = or_exit(open("/proc", O_PATH), "open /proc");
-  // A new /sys shows the network of whoever makes it, and a new /proc their PID namespace, which only a child can enter.
-  or_exit(setns(open_namespace("ns/net"), CLONE_NEWNET), "enter the container");
+  // Of an empty network, and made out here: the pod's own is read-only, and so would all others have to be.
+  or_exit(unshare(CLONE_NEWNET), "make a network");
+  int sys = new_mount("sysfs", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, (const char *[]){NULL});
+  // A new /proc shows the PID namespace of whoever makes it, and only a child can enter that.
   or_exit(setns(open_namespace("ns/pid"), CLONE_NEWPID), "enter the container");
   pid_t child = or_exit(fork(), "enter the container");
   if (child > 0) {
@@ -145,7 +146,7 @@ int allow_nesting(int argc, char **argv) {
 
   or_exit(setns(mounts, CLONE_NEWNS), "enter the container");
   pin_mount_points();
-  fill_dev(atol(argv[0]), atol(argv[1]));
+  fill_dev(sys, atol(argv[0]), atol(argv[1]));
   open_sysctls();
   // So that its containers see what is mounted later. Nothing spreads back, to it or to the node.
   or_exit(mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL), "share the mounts");
