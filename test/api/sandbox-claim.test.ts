@@ -136,10 +136,23 @@ describe('a SandboxClaim', () => {
   });
 
   it('gets a new pod for another QoS class, or else the member and word that it kept its size', async () => {
-    const pool = await (await newPool(1)).full();
+    const resources = {
+      requests: { cpu: '250m', memory: '1Gi' },
+      limits: { cpu: '1', memory: '1Gi' },
+    };
+    const pool = await (
+      await newPool(1, 'fine', { container: { image: 'fine', resources } })
+    ).full();
     const [member] = await pool.members();
-    const size = { cpu: 1, memory: '1Gi' };
-    const inplaceUpdate = { resources: { requests: size, limits: size } };
+    const inplaceUpdate = { resources: { requests: { cpu: 1 } } };
+    const withImage = {
+      inplaceUpdate: { ...inplaceUpdate, image: 'other' },
+      createOnNoStock: false,
+    };
+    expect(reasonOf(await completed(await claimFrom(pool, withImage)))).to.equal(
+      'InvalidClaimSpec',
+    );
+
     const [made] = await resultsOf(await completed(await claimFrom(pool, { inplaceUpdate })));
     expect((await podFor(made)).spec.containers[0].resources.requests).to.include({ cpu: '1' });
 
@@ -172,7 +185,6 @@ describe('a SandboxClaim', () => {
   it('says in its status what is wrong with it, and takes nothing', async () => {
     const pool = await (await newPool(1)).full();
     const elsewhere = await newPool(0);
-    const size = { cpu: 1, memory: '1Gi' };
     const cases = [
       [{ templateName: elsewhere.name }, 'SandboxSetNotFound', elsewhere.name],
       [{ labels: { [LABEL.sandboxId]: 'a' } }, 'InvalidClaimSpec', 'Sandbar sets that label'],
@@ -186,12 +198,9 @@ describe('a SandboxClaim', () => {
       [{ envVars: { A: 'b' } }, 'InvalidClaimSpec', 'need a runtime'],
       [{ inplaceUpdate: { resources: { limits: { gpu: 1 } } } }, 'InvalidClaimSpec', 'not gpu'],
       [
-        {
-          inplaceUpdate: { image: 'other', resources: { requests: size, limits: size } },
-          createOnNoStock: false,
-        },
+        { inplaceUpdate: { resources: { requests: { memory: '1Gi' } } }, createOnNoStock: false },
         'InvalidClaimSpec',
-        'QoS',
+        'takes a new pod',
       ],
     ];
     await Promise.all(
