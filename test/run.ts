@@ -14,11 +14,16 @@ const RUNS = {
   ],
   long: [
     [['test:api', ...SELECTIONS.long]],
+    // These tests leave the processors idle half of the time.
+    [['test:e2e', 'alone'], ['test:prepare']],
     [['test:e2e', 'long']],
     [['test:upgrade']],
     [['test:node']],
   ],
 };
+
+/** These scripts have no tests and no time limits, so they yield the processors to the others. */
+const BACKGROUND = ['check', 'test:prepare'];
 
 const totals = { passed: 0, failed: 0, skipped: 0 };
 
@@ -27,8 +32,8 @@ async function runTier([script, ...args]: string[]) {
   const file = join(folder, 'counts');
   await writeFile(file, '');
   const startMs = Date.now();
-  // `check` has no time limits, so it yields the processors to the tests.
-  const prefix = script === 'check' ? ['nice'] : [];
+  const isBackground = BACKGROUND.includes(script);
+  const prefix = isBackground ? ['nice'] : [];
   const command = [...prefix, 'npm', 'run', script, '--', ...args];
   const code = await runAttached(command, { SANDBAR_TEST_COUNTS: file });
   console.log(`${script} took ${Math.round((Date.now() - startMs) / 1000)} s`);
@@ -39,7 +44,7 @@ async function runTier([script, ...args]: string[]) {
   totals.passed += sum('passes');
   totals.skipped += sum('pending');
   // A lint error, or a cluster that does not start, fails no test and must still show.
-  const isEmpty = script !== 'check' && sum('passes') === 0;
+  const isEmpty = !isBackground && sum('passes') === 0;
   totals.failed += Math.max(sum('failures'), code !== 0 || isEmpty ? 1 : 0);
 }
 

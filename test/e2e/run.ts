@@ -1,4 +1,4 @@
-// Runs the end-to-end tests on a cluster of their own. It takes `everyday`, `long`, or arguments for mocha.
+// Runs the end-to-end tests on a cluster of their own. It takes `everyday`, `long`, `alone`, or arguments for mocha.
 import { runAttached } from '../../infra/local/host/command.ts';
 import { down, up } from '../../infra/local/index.ts';
 import { clusterOfCheckout } from '../support/cluster-name.ts';
@@ -18,7 +18,8 @@ const SHARED = [ALL, '--ignore', ALONE, '--parallel', '--jobs=2'];
 function roundsFor(given: string[]): string[][] {
   if (given.length === 0) return [SHARED, [ALONE]];
   if (given[0] === 'everyday') return [[...SHARED, ...SELECTIONS.everyday]];
-  if (given[0] === 'long') return [[...SHARED, ...SELECTIONS.long], [ALONE]];
+  if (given[0] === 'long') return [[...SHARED, ...SELECTIONS.long]];
+  if (given[0] === 'alone') return [[ALONE]];
   return [given.some((word) => word.endsWith('.test.ts')) ? given : [ALL, ...given]];
 }
 

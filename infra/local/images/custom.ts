@@ -18,17 +18,16 @@ export interface ImageOptions extends ClusterOptions {
 }
 
 /**
- * Builds a Dockerfile, loads the image into a running cluster, and returns its reference.
+ * Builds a Dockerfile, and returns the image's ID.
  * The build arguments DEBIAN_IMAGE, NODE_IMAGE and BASE_IMAGE name the local images to start from.
  */
-export async function buildImage(options: ImageOptions): Promise<string> {
+export async function buildOnLocalImages(options: ImageOptions): Promise<string> {
   const context = path.resolve(options.context);
   const dockerfile = path.resolve(options.dockerfile ?? path.join(context, 'Dockerfile'));
   const stat = (file: string) => statSync(file, { throwIfNoEntry: false });
   if (!stat(context)?.isDirectory())
     throw new Error(`The build context ${context} is not a folder.`);
   if (!stat(dockerfile)?.isFile()) throw new Error(`There is no Dockerfile at ${dockerfile}.`);
-  const cluster = requireRunning(new Cluster(options));
 
   const { target } = options;
   const bases = { ...(await baseImages()), BASE_IMAGE: await buildProduct('base') };
@@ -37,6 +36,14 @@ export async function buildImage(options: ImageOptions): Promise<string> {
     buildDockerfile({ context, dockerfile, target, buildArgs }),
   );
   await exportImage(id);
-  const words = (target ?? path.basename(context)).toLowerCase().match(/[a-z0-9]+/g);
+  return id;
+}
+
+/** Builds a Dockerfile on the local images, loads the image into a running cluster, and returns its reference. */
+export async function buildImage(options: ImageOptions): Promise<string> {
+  const cluster = requireRunning(new Cluster(options));
+  const id = await buildOnLocalImages(options);
+  const name = options.target ?? path.basename(path.resolve(options.context));
+  const words = name.toLowerCase().match(/[a-z0-9]+/g);
   return loadImage(cluster, id, imageRef(words?.join('-') ?? 'image', id));
 }
