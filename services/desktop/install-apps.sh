@@ -11,3 +11,6 @@ DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
   xarchiver xfce4-screenshooter xfce4-taskmanager xpaint xpdf
 rm -r /var/lib/apt/lists/*
 update-alternatives --set x-www-browser /usr/bin/firefox-esr
+
+# Under Xfce, LibreOffice may take the icons for a dark theme, which cannot be seen on a light one.
+find /usr/share/libreoffice /usr/lib/libreoffice -name 'images_*_dark*.zip' -delete
