@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { DomainError } from '../platform/errors.ts';
@@ -6,6 +6,7 @@ import { log } from '../platform/telemetry/log.ts';
 import { FreezerCgroup } from './cgroups.ts';
 import { FrozenContainer } from './drivers/runc/frozen-container.ts';
 import { usesFuse } from './nesting/fuse.ts';
+import { setMark } from './nonblocking-files.ts';
 import type { RuntimeVolume } from './runtime-volume/volumes.ts';
 import { replaceJsonFile } from './json-file.ts';
 
@@ -256,7 +257,7 @@ function markedFrozen({ path }: RuntimeVolume): FrozenContainer[] | undefined {
   );
 }
 
-const markPaused = ({ path }: RuntimeVolume): void => writeFileSync(join(path, 'paused'), '');
+const markPaused = ({ path }: RuntimeVolume): void => setMark(join(path, 'paused'));
 
 const markedPaused = ({ path }: RuntimeVolume): boolean => existsSync(join(path, 'paused'));
 

@@ -1,10 +1,10 @@
 // How far the restore of a pod's processes has come. The record is in the runtime volume, which the
 // sandbox cannot write, so it also holds for the next agent.
 import { EventEmitter, once } from 'node:events';
-import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { VerbReply, VerbRequest } from '../../protocol/agent/verbs.ts';
+import { readNow } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { replaceJsonFile } from '../json-file.ts';
 
@@ -28,8 +28,9 @@ export class RestoreRecords {
   readonly #written = new EventEmitter().setMaxListeners(0);
 
   read(volume: RuntimeVolume): RestoreRecord | undefined {
-    if (!existsSync(pathOf(volume))) return undefined;
-    const stored: unknown = JSON.parse(readFileSync(pathOf(volume), 'utf8'));
+    const text = readNow(pathOf(volume));
+    if (text === undefined) return undefined;
+    const stored: unknown = JSON.parse(text);
     z.object({ version: z.literal(RECORD_VERSION) }).parse(stored);
     return RestoreRecord.parse(stored);
   }

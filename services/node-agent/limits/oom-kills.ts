@@ -1,9 +1,9 @@
-import { readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { Counter } from 'prom-client';
 import { OUT_OF_MEMORY } from '../../domain/events/event.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { describeOomKill, type MemoryCgroup } from '../../protocol/runtime/memory.ts';
+import { readNow } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import type { SandboxWarning } from '../sandbox-events.ts';
 import { replaceJsonFile } from '../json-file.ts';
@@ -53,7 +53,7 @@ export class OomKillCounter {
   ) {
     this.#toldFile = join(volume.path, TOLD_FILE);
     try {
-      this.#seen = JSON.parse(readFileSync(this.#toldFile, 'utf8'));
+      this.#seen = JSON.parse(readNow(this.#toldFile) ?? '');
     } catch {
       // Nothing was told yet, or the node crashed, and its containers count from 0 again.
     }

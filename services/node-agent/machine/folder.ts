@@ -1,10 +1,11 @@
 // The files that stand in for the kernel's in one sandbox. They are plain files in its runtime volume,
 // so a sandbox reads on while the agent is away.
-import { constants, readFileSync } from 'node:fs';
+import { constants } from 'node:fs';
 import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { replaceJsonFile } from '../json-file.ts';
+import { readNow } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { BOOT_ID_PATH } from './node.ts';
 
@@ -79,8 +80,9 @@ export class MachineFolder {
 
   /** Undefined for a pod that has yet to start, or that an earlier release started. */
   readRecord(): MachineRecord | undefined {
+    const text = readNow(join(this.#path, 'record.json')) ?? '';
     try {
-      return StoredRecord.parse(JSON.parse(readFileSync(join(this.#path, 'record.json'), 'utf8')));
+      return StoredRecord.parse(JSON.parse(text));
     } catch {
       return undefined;
     }

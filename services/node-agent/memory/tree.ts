@@ -1,5 +1,5 @@
 // A container's tree: the supervisor and all below it. The agent swaps it by marks that the launcher reads.
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
@@ -16,6 +16,7 @@ import {
 import type { RunningContainer } from '../containerd/cri.ts';
 import { containerNotRunning } from '../drivers/driver.ts';
 import { isVisitor } from '../drivers/runc/frozen-container.ts';
+import { readNow, setMark, writeNow } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 
 const KILL_TIMEOUT_MS = 10_000;
@@ -31,11 +32,11 @@ const LAUNCHED = 'launched';
  */
 export function markLaunch({ path }: RuntimeVolume, containerId: string, awaitsRestore: boolean) {
   const record = join(path, LAUNCHED);
-  const last = existsSync(record) ? readFileSync(record, 'utf8') : undefined;
+  const last = readNow(record);
   if (last === containerId) return;
-  if (last === undefined && awaitsRestore) writeFileSync(join(path, TREE_FILES.restoring), '');
+  if (last === undefined && awaitsRestore) setMark(join(path, TREE_FILES.restoring));
   rmSync(join(path, TREE_FILES.restoredPid), { force: true });
-  writeFileSync(record, containerId);
+  writeNow(record, containerId);
 }
 
 /** Sends a signal to a process, unless that has gone. */
@@ -134,7 +135,7 @@ export class Tree {
   async empty({ restartsRuntime = false } = {}): Promise<void> {
     // An older launcher would exit with its command.
     let processes = this.isHeld ? await this.processes() : await this.#awaitSupervisor();
-    writeFileSync(this.#mark('restoring'), '');
+    setMark(this.#mark('restoring'));
     rmSync(this.#mark('restoredPid'), { force: true });
 
     const deadline = performance.now() + KILL_TIMEOUT_MS;
@@ -162,7 +163,7 @@ export class Tree {
 
   /** Lets the launcher go on: with a restored supervisor, by its PID in the container, or else a new one. */
   release(restoredPid?: number): void {
-    if (restoredPid) writeFileSync(this.#mark('restoredPid'), `${restoredPid}`);
+    if (restoredPid) writeNow(this.#mark('restoredPid'), `${restoredPid}`);
     rmSync(this.#mark('restoring'), { force: true });
     signalProcess(this.container.pid, 'SIGCHLD');
   }

@@ -1,9 +1,10 @@
 // The agent's side of a sandbox's FUSE broker, tool/fuse-broker.c. They talk by marks in the runtime volume.
-import { lstatSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { lstatSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { log } from '../../platform/telemetry/log.ts';
 import type { Containerd } from '../containerd/cri.ts';
+import { setMark } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 
 /** A link to the launcher's PID, for as long as the sandbox has a FUSE connection. */
@@ -104,7 +105,7 @@ export async function guardAgainstFuse(
         try {
           if (!(await owns(containerd, volume, file))) continue;
           log.warn({ pod }, "Aborting a sandbox's FUSE mounts, which hold up the agent");
-          writeFileSync(join(volume.path, ABORT_MARK), '');
+          setMark(join(volume.path, ABORT_MARK));
         } catch (err) {
           log.warn({ err, pod }, "Cannot abort a sandbox's FUSE mounts");
         }

@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import {
   isDisrupted,
@@ -11,6 +11,7 @@ import type { Cache, Index } from '../../platform/kube/cache.ts';
 import type { Node, Pod } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import type { Containerd } from '../containerd/cri.ts';
+import { setMark } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from './volumes.ts';
 
 /**
@@ -42,7 +43,7 @@ export function stopActionFor(pod: Pod, node: Node | undefined): StopAction {
  * on.
  */
 export function markStopAction({ path }: RuntimeVolume, action: StopAction): void {
-  if (action !== 'pass') writeFileSync(join(path, MARKS[action]), '');
+  if (action !== 'pass') setMark(join(path, MARKS[action]));
   for (const [name, mark] of Object.entries(MARKS)) {
     if (name !== action) rmSync(join(path, mark), { force: true });
   }

@@ -10,6 +10,7 @@ import { DomainError } from '../../platform/errors.ts';
 import { nodePath } from '../containerd/api.ts';
 import type { Containerd, ContainerDetails } from '../containerd/cri.ts';
 import { awaitContainer } from '../containerd/newest-container.ts';
+import { readNow } from '../nonblocking-files.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import type { SaveLimits } from './archive.ts';
 import {
@@ -169,7 +170,7 @@ export async function applyEtc(
   if (!existsSync(pendingOf(volume))) return;
   const id = await awaitContainer(containerd, volume);
   const doneMark = doneMarkOf(volume);
-  const last = existsSync(doneMark) ? await readFile(doneMark, 'utf8') : undefined;
+  const last = readNow(doneMark);
   if (!id || id === last) return;
   if (last) await rm(ownHostsOf(volume, last), { force: true });
 
