@@ -42,7 +42,7 @@ const ContainerDetails = z.object({
   runtimeSpec: z.object({
     root: z.object({ readonly: z.boolean().default(false) }),
     mounts: z.array(z.object({ destination: z.string(), source: z.string().default('') })),
-    linux: z.object({ uidMappings: IdRanges, gidMappings: IdRanges }),
+    linux: z.object({ uidMappings: IdRanges, gidMappings: IdRanges, maskedPaths: Words }),
   }),
 });
 

@@ -5,7 +5,7 @@ import { SHM_PATH } from '../../domain/sandbox/shared-memory.ts';
 import { KeyedMutex } from '../../platform/async/keyed-mutex.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import { launchersIn, readProc } from '../cgroups.ts';
-import type { Containerd } from '../containerd/cri.ts';
+import type { Containerd, ContainerDetails } from '../containerd/cri.ts';
 import { findNewestContainer } from '../containerd/newest-container.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import { MachineFolder, type Boot, type MachineRecord } from './folder.ts';
@@ -21,6 +21,19 @@ const LEAST_STAY_MS = 1000;
 const MOVES_PER_LOOK = 4;
 
 const newBoot = (): Boot => ({ id: randomUUID(), uptimeOffsetMs: 0 });
+
+/** The tmpfs that containerd has made for a container's pod, if that is its /dev/shm. */
+function ownShmOf({ runtimeSpec, sandboxID }: ContainerDetails): string | undefined {
+  const mount = runtimeSpec.mounts.findLast(({ destination }) => destination === SHM_PATH);
+  return mount?.source.endsWith(`/sandboxes/${sandboxID}/shm`) ? mount.source : undefined;
+}
+
+/**
+ * Linux lets a new user namespace mount /proc only while nothing covers a file of it. A privileged container, or one
+ * with `procMount: Unmasked`, may count on that. The option `containers` keeps a second /proc for it.
+ */
+const mayCoverFiles = (volume: RuntimeVolume, { runtimeSpec }: ContainerDetails): boolean =>
+  !!volume.containers || !!runtimeSpec.linux.maskedPaths?.length;
 
 interface Tended {
   readonly machine: Machine;
@@ -52,13 +65,18 @@ export class Machines {
       if (!container || folder.readRecord()?.containerId === container.id) return;
       const [pid, ...others] = await launchersIn(container.memoryCgroup);
       if (!pid || others.length > 0) return;
-      const [shm] = await Promise.all([this.#ownShmOf(container.id), folder.create()]);
-      const record = { containerId: container.id, pid, shm, boot: newBoot() };
+      const [details] = await Promise.all([
+        this.containerd.inspectContainer(container.id),
+        folder.create(),
+      ]);
+      const record = { containerId: container.id, pid, shm: ownShmOf(details), boot: newBoot() };
       const machine = await this.#tend(volume, folder, record);
       if (!machine) return;
       // It is about to start its runtime, and the next to start should keep out of its way.
       machine.use = 1;
-      const mounted = machine.showAll().then(() => machine.mountFiles());
+      const mounted = machine
+        .showAll()
+        .then(() => (mayCoverFiles(volume, details) ? machine.mountFiles() : undefined));
       const steps = [mounted, machine.sizeShm(), this.#place(machine)];
       await Promise.allSettled(steps);
       folder.writeRecord(record);
@@ -129,13 +147,6 @@ export class Machines {
       this.#warn(volume, err);
     }
     return machine;
-  }
-
-  /** The tmpfs that containerd has made for a container's pod, if that is its /dev/shm. */
-  async #ownShmOf(containerId: string): Promise<string | undefined> {
-    const { runtimeSpec, sandboxID } = await this.containerd.inspectContainer(containerId);
-    const mount = runtimeSpec.mounts.findLast(({ destination }) => destination === SHM_PATH);
-    return mount?.source.endsWith(`/sandboxes/${sandboxID}/shm`) ? mount.source : undefined;
   }
 
   #followSize(volume: RuntimeVolume): Promise<void> {
