@@ -23,7 +23,10 @@ describe("the limit on a sandbox's processes", () => {
   let sandbox: Sandbox, podCgroup: string;
 
   before(async () => {
-    sandbox = await newSandbox({ annotations: { [ANNOTATION.maxProcesses]: `${LIMIT}` } });
+    sandbox = await newSandbox({
+      annotations: { [ANNOTATION.maxProcesses]: `${LIMIT}` },
+      resources: { limits: { cpu: '1' } },
+    });
     podCgroup = dirname(await cgroupOf(sandbox));
   });
 
@@ -39,6 +42,14 @@ describe("the limit on a sandbox's processes", () => {
     expect(await onGuest(`cat ${podCgroup}/io.max`)).to.include(
       `rbps=${bytes} wbps=${bytes} riops=2000 wiops=2000`,
     );
+  });
+
+  it('goes with the one CPU and the /dev/shm that its other limits give it', async () => {
+    const counts = 'nproc; getconf _NPROCESSORS_ONLN; grep -c ^cpu[0-9] /proc/stat';
+    expect(await sh(sandbox, counts)).to.equal('1\n1\n1');
+    const totalKiB = Number(await sh(sandbox, 'grep ^MemTotal /proc/meminfo | tr -dc 0-9'));
+    const shmKiB = Number(await sh(sandbox, 'df -k --output=size /dev/shm | tail -1'));
+    expect(shmKiB).to.be.closeTo(totalKiB / 2, 4);
   });
 
   it('refuses a further command with the cause, and leaves a way out', async () => {
