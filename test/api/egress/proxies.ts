@@ -104,7 +104,7 @@ export const proxies = (rig) => ({
     for (const [proxy, cause] of [
       [down.at, 'takes no connection'],
       [{ ...strict.at, username: 'me', password: 'canary' }, 'Authentication failed'],
-      [{ host: OPEN, port: rig.servers.greeter }, 'invalid initial Socks5 handshake'],
+      [{ host: OPEN, port: rig.servers.greeter }, 'invalid socks version'],
     ]) {
       await useProxy(client, proxy);
       const { status, text } = await answerTo(client, 'http://api.test/never-direct');
