@@ -26,6 +26,13 @@ export const BuildsSection = section({
   localImages: repositories
     .default([])
     .describe('Those that every node has, and that are never pulled. Any team can use them.'),
+  ecrEndpoint: z
+    .string()
+    .regex(/^https?:\/\/([a-z0-9.-]|\{region\})+(:\d+)?\/?$/, 'must be a URL with no path')
+    .optional()
+    .describe(
+      "Where the manager gets [ECR's passwords](templates.md#private-images): `https://api.ecr.{region}.amazonaws.com`, or a VPC endpoint. When unset, `fromAWSRegistry` is refused.",
+    ),
   nodeSelector: labels.optional().describe('For the pods of a template built from an image.'),
   tolerations: tolerations.optional().meta({ whole: true, description: 'The same.' }),
   hostUsers: z

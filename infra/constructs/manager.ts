@@ -82,7 +82,7 @@ function buildAccess(config: ConfigPart<'builds' | 'pools' | 'namespaces'>) {
   return {
     clusterRules: [
       may(['get', 'create', 'update', 'delete'], 'sandboxsets'),
-      ...(enabled ? [may(['patch'], 'sandboxtemplates')] : []),
+      ...(enabled ? [may(['patch', 'delete'], 'sandboxtemplates')] : []),
     ],
     // A registry's login, for the kubelet. It cannot read one back, and each goes with its owner.
     rulesIn: new Map(teams.map(({ name }) => [name, [may(['create'], 'secrets')]])),

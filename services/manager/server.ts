@@ -29,6 +29,7 @@ import { LISTENERS } from '../protocol/listeners.ts';
 import { openBackends } from './backends.ts';
 import { buildRequestDeps } from './builds/builds.ts';
 import { PrivateImages } from './builds/images.ts';
+import { renewEcrLogins } from './builds/logins.ts';
 import { drainerOf } from './drain.ts';
 import { createE2bApp, type ApiDeps } from './e2b/app.ts';
 import { every } from './every.ts';
@@ -149,6 +150,8 @@ export async function startManager(
   every(CONNECT_AHEAD_MS, 'connect to members', async () => api.claims.connectAhead(), signal);
   every(RECONCILE_KEYS_MS, "look at keys' pools", () => reconcileKeyPools(api), signal);
   every(RECONCILE_KEYS_MS, 'follow shared templates', () => reconcileWarmPools(api), signal);
+  const { builds } = api;
+  if (builds) every(SWEEP_MS, 'renew logins', () => renewEcrLogins(builds, Date.now()), signal);
   await followDeletedKeys(api, signal);
 
   const server = createLimitedServer(LISTENERS.manager, (options) =>

@@ -1,5 +1,6 @@
 import { randomBytes, randomUUID } from 'node:crypto';
-import { setMaxListeners } from 'node:events';
+import { once, setMaxListeners } from 'node:events';
+import { createServer } from 'node:http';
 import { expect } from 'chai';
 import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import {
@@ -20,6 +21,7 @@ import {
 } from '../../services/domain/kinds.ts';
 import { watchSandboxDeps } from '../../services/domain/sandbox/deps.ts';
 import { isReady } from '../../services/domain/sandbox/lifecycle.ts';
+import { renewEcrLogins } from '../../services/manager/builds/logins.ts';
 import { controllerHost } from '../../services/platform/controller/builder.ts';
 import { Kube } from '../../services/platform/kube/client.ts';
 import { CONFIG_MAPS, keyOf, PODS, SECRETS } from '../../services/platform/kube/resources.ts';
@@ -473,6 +475,68 @@ describe('template builds', () => {
       await expireLogin(deps, keyOf(owner), Date.now() + DAY_MS);
       return (await all(SANDBOX_TEMPLATES)).length === 0;
     });
+  });
+
+  it("log in to ECR with the caller's keys, and renew the password under the same name @long", async () => {
+    let passwords = 0;
+    const ecr = createServer(({ headers }, response) => {
+      const isKnown = /Credential=KNOWN\/\d+\/eu-west-1\/ecr\//.test(headers.authorization);
+      const grant = () => ({
+        authorizationToken: btoa(`AWS:pass:${++passwords}`),
+        expiresAt: (Date.now() + DAY_MS / 2) / 1000,
+      });
+      const reply = isKnown
+        ? { authorizationData: [grant()] }
+        : { __type: 'UnrecognizedClientException' };
+      response.writeHead(isKnown ? 200 : 400).end(JSON.stringify(reply));
+    });
+    await once(ecr.listen(0, '127.0.0.1'), 'listening');
+    const BUILDS = { ...one.env.BUILDS, ecrEndpoint: `http://127.0.0.1:${ecr.address().port}` };
+    const third = await aManager({ ...one.env, BUILDS });
+    async function from(awsAccessKeyId, manager = third) {
+      const fromImageRegistry = {
+        type: 'aws',
+        awsAccessKeyId,
+        awsSecretAccessKey: 'open-sesame',
+        awsRegion: 'eu-west-1',
+      };
+      return (
+        await start(
+          'app',
+          { fromImage: 'registry.test/team/app', fromImageRegistry },
+          ours,
+          manager,
+        )
+      ).reply;
+    }
+    const logins = async () =>
+      (await all(SECRETS)).map(({ metadata, data }) => [
+        metadata.name,
+        JSON.parse(atob(data['.dockerconfigjson'])).auths,
+      ]);
+    const login = (password) => ({ 'registry.test': { username: 'AWS', password } });
+    try {
+      expect((await from('KNOWN', one)).body.message).to.include('needs builds.ecrEndpoint');
+      expect((await from('OTHER')).body.message).to.include('UnrecognizedClientException');
+      expect((await from('KNOWN')).status).to.equal(202);
+      const [{ name }] = (await onlySandbox()).spec.template.spec.imagePullSecrets;
+      await renewEcrLogins(third.deps.builds, Date.now());
+      expect(await logins()).to.eql([[name, login('pass:1')]]);
+      // The garbage collector learns of a new kind only every 30 s, so this may take several turns.
+      await until(async () => {
+        await renewEcrLogins(third.deps.builds, Date.now() + DAY_MS / 3);
+        return expect(await logins()).to.eql([[name, login(`pass:${passwords}`)]]);
+      });
+      expect(passwords).to.be.above(1);
+      expect(JSON.stringify([await all(SANDBOX_TEMPLATES), await logins()])).not.to.include(
+        'open-sesame',
+      );
+      await call('DELETE', '/templates/app');
+      await noSandboxIsLeft();
+    } finally {
+      ecr.close();
+      await third.stop();
+    }
   });
 
   it('have their record deleted a day after their end', async () => {

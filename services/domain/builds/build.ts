@@ -72,7 +72,8 @@ export interface BuildBase {
 /** The instructions of a build, as a Dockerfile has them. */
 export interface Recipe extends StartCommands {
   readonly from:
-    { readonly image: string; readonly login?: RegistryLogin } | { readonly template: string };
+    | { readonly image: string; readonly login?: RegistryLogin | AwsKeys }
+    | { readonly template: string };
   readonly steps: readonly BuildStep[];
   /** Runs every step, also those that are cached. */
   readonly force: boolean;
@@ -92,6 +93,13 @@ export interface BuildStep {
 export interface RegistryLogin {
   readonly username: string;
   readonly password: string;
+}
+
+/** The keys that get such credentials from Amazon ECR. */
+export interface AwsKeys {
+  readonly accessKeyId: string;
+  readonly secretAccessKey: string;
+  readonly region: string;
 }
 
 /**

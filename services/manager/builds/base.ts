@@ -1,7 +1,7 @@
 import { LABEL } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import type { BuildSettings } from '../../../crds/settings.ts';
-import type { BuildBase, Recipe, RegistryLogin } from '../../domain/builds/build.ts';
+import type { AwsKeys, BuildBase, Recipe, RegistryLogin } from '../../domain/builds/build.ts';
 import {
   cachedTags,
   DEFAULT_TAG,
@@ -31,7 +31,8 @@ import { findShared, sharedImagesOf, useShared } from '../shared-templates/looku
 import type { SharingDeps } from '../shared-templates/warm-pools.ts';
 import { findSnapshots, parseReference, refuseAmbiguous } from '../snapshot-catalog.ts';
 import { templateOfSnapshot, type Snapshot } from '../snapshots.ts';
-import { imageFor, refuseUnlisted, storeLogin, type PrivateImages } from './images.ts';
+import { imageFor, refuseUnlisted, type PrivateImages } from './images.ts';
+import { storeLogin } from './logins.ts';
 import { inheritedRuntimeClass } from './runtime-class.ts';
 
 /** What finding a build's base takes. */
@@ -65,7 +66,7 @@ async function fromImage(
   key: ApiKey,
   templateId: string,
   name: string,
-  login?: RegistryLogin,
+  login?: RegistryLogin | AwsKeys,
 ) {
   const { settings, privateImages } = deps;
   const team = key.team.name;

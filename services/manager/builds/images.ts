@@ -1,14 +1,9 @@
-import { ANNOTATION } from '../../../crds/labels.ts';
-import type { SandboxTemplate } from '../../../crds/sandbox-template.ts';
 import type { BuildSettings } from '../../../crds/settings.ts';
-import { LOGIN_OWNER_LABEL, loginSecretOf, type RegistryLogin } from '../../domain/builds/build.ts';
-import { SANDBOX_TEMPLATES } from '../../domain/kinds.ts';
-import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { parseImageReference, repositoryOf } from '../../platform/image-reference.ts';
 import type { Kube } from '../../platform/kube/client.ts';
-import { hasStatus, ignoring } from '../../platform/kube/errors.ts';
-import { collectedWith, CONFIG_MAPS, SECRETS } from '../../platform/kube/resources.ts';
+import { ignoring } from '../../platform/kube/errors.ts';
+import { CONFIG_MAPS } from '../../platform/kube/resources.ts';
 import { digestOf, hexOf, LOCAL_IMAGES } from '../../protocol/saved-state.ts';
 
 const E2B_BASE = 'docker.io/e2bdev/base';
@@ -84,45 +79,4 @@ export class PrivateImages {
   async has(image: string): Promise<boolean> {
     return !!(await this.kube.get(CONFIG_MAPS, `${this.namespace}/${privateImageName(image)}`));
   }
-}
-
-/**
- * Stores a registry's login as a pull Secret, and returns that Secret's name. A node that restores
- * a sandbox needs it too, so it outlasts the build. The controller deletes its owner once nothing
- * names it.
- */
-export async function storeLogin(
-  { kube, templates, keyring }: SandboxDeps & { readonly kube: Kube },
-  { team, namespace }: Record<'team' | 'namespace', string>,
-  image: string,
-  { username, password }: RegistryLogin,
-): Promise<string> {
-  const { registry } = parseImageReference(image)!;
-  const proof = keyring.current.mac('registry-login', team, registry, username, password);
-  const name = `sandbar-login-${proof.slice(0, 32)}`;
-  const annotations = { [ANNOTATION.usedAt]: new Date().toISOString() };
-  let owner: SandboxTemplate | undefined;
-  while (!owner) {
-    const known = await templates.read(`${namespace}/${name}`);
-    const metadata = { namespace, name, annotations, labels: { [LOGIN_OWNER_LABEL]: '1' } };
-    const spec = { template: { spec: { containers: [{ name: 'none', image }] } } };
-    owner = await (known
-      ? templates.update(known, () => ({ metadata: { annotations } }))
-      : templates.create({ metadata, spec }).catch(ignoring(409)));
-  }
-  const ownerReferences = collectedWith(SANDBOX_TEMPLATES, owner);
-  const auths = { [registry]: { username, password } };
-  await kube
-    .create(SECRETS, {
-      metadata: { namespace, name: loginSecretOf(owner), ownerReferences },
-      type: 'kubernetes.io/dockerconfigjson',
-      stringData: { '.dockerconfigjson': JSON.stringify({ auths }) },
-    })
-    .catch((error: unknown) => {
-      if (hasStatus(error, 409)) return;
-      if (!hasStatus(error, 403)) throw error;
-      const message = `The registry's login cannot be kept. Is '${namespace}' among the config's namespaces? ${error.message}`;
-      throw new DomainError('forbidden', message);
-    });
-  return loginSecretOf(owner);
 }

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { BuildSettings } from '../../../crds/settings.ts';
 import {
   BUILD_LOG_LEVELS,
+  type AwsKeys,
   type BuildLogEntry,
   type Recipe,
   type RegistryLogin,
@@ -19,7 +20,7 @@ import { isCheckpointId } from '../../domain/sandbox/checkpoint.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { nameField } from '../../platform/name-rules.ts';
 import { readBuild, requestBuild, startBuild, type BuildRequestDeps } from '../builds/builds.ts';
-import { refuseUnread, unsupportedField } from './fields.ts';
+import { refuseUnread } from './fields.ts';
 import { newRouter, PATH_PREFIX, type ApiContext } from './router.ts';
 
 const MAX_STEPS = 200;
@@ -76,7 +77,15 @@ const secret = z.string().min(1).max(16_384);
 const Registry = z.discriminatedUnion('type', [
   z.object({ type: z.literal('registry'), username: secret, password: secret }),
   z.object({ type: z.literal('gcp'), serviceAccountJson: secret }),
-  z.object({ type: z.literal('aws') }),
+  z.object({
+    type: z.literal('aws'),
+    // These two become a part of a header, and the region also of a host's name.
+    awsAccessKeyId: z.string().regex(/^\w{1,128}$/, 'must be letters and digits'),
+    awsRegion: z
+      .string()
+      .regex(/^[a-z]{2,4}(-[a-z]{1,16}){1,2}-\d$/, 'must be a region, such as eu-west-1'),
+    awsSecretAccessKey: secret,
+  }),
 ]);
 
 const NewRecipe = z.looseObject({
@@ -89,14 +98,13 @@ const NewRecipe = z.looseObject({
   readyCmd: command.nullish(),
 });
 
-function loginOf(registry: z.output<typeof Registry>): RegistryLogin {
+function loginOf(registry: z.output<typeof Registry>): RegistryLogin | AwsKeys {
   if (registry.type === 'registry')
     return { username: registry.username, password: registry.password };
   if (registry.type === 'gcp')
     return { username: '_json_key', password: registry.serviceAccountJson.trim() };
-  throw unsupportedField(
-    "registry credentials of type 'aws'. Give the nodes' role access to the repository, or log in as AWS with the output of `aws ecr get-login-password`",
-  );
+  const { awsAccessKeyId, awsSecretAccessKey, awsRegion } = registry;
+  return { accessKeyId: awsAccessKeyId, secretAccessKey: awsSecretAccessKey, region: awsRegion };
 }
 
 /** Reads the body that starts a build. */

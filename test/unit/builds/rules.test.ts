@@ -19,6 +19,7 @@ import {
   templateIdOf,
 } from '../../../services/domain/builds/templates.ts';
 import { BuildUploads } from '../../../services/domain/builds/uploads.ts';
+import { signedHeaders } from '../../../services/manager/builds/ecr.ts';
 import { imageFor } from '../../../services/manager/builds/images.ts';
 import { presentLogPage, readRecipe } from '../../../services/manager/e2b/builds.ts';
 import { IDLE_COMMAND } from '../../../services/protocol/runtime/build.ts';
@@ -73,7 +74,7 @@ describe('a recipe', () => {
       [{ steps: [run('x'.repeat(110_000))] }, 'at most 100 KiB'],
       [{ steps: Array(201).fill(run('true')) }, '200'],
       [{ fromImage: 'a', fromTemplate: 'b' }, 'excludes'],
-      [{ fromImageRegistry: { type: 'aws', awsRegion: 'x' } }, "type 'aws'"],
+      [{ fromImageRegistry: { type: 'aws', awsRegion: 'a.test/' } }, 'must be a region'],
       [{ hugePages: true }, 'does not support hugePages'],
     ]) {
       expect(() => readRecipe(body)).to.throw(cause);
@@ -180,6 +181,21 @@ describe("a build's image", () => {
     for (const image of ['sha256:ab', 'localhost/sandbar-state:ab', 'a b']) {
       expect(() => imageFor(BUILD_SETTINGS, image)).to.throw('is not the name of an image');
     }
+  });
+});
+
+describe('a call to ECR', () => {
+  it('has the signature that botocore gives it', () => {
+    const keys = {
+      accessKeyId: 'AKIDEXAMPLE',
+      secretAccessKey: 'open/sesame',
+      region: 'eu-west-1',
+    };
+    expect(
+      signedHeaders('ecr.test', keys, new Date('2030-01-02T03:04:05.678Z')).authorization,
+    ).to.equal(
+      'AWS4-HMAC-SHA256 Credential=AKIDEXAMPLE/20300102/eu-west-1/ecr/aws4_request, SignedHeaders=content-type;host;x-amz-date;x-amz-target, Signature=f47c1a077ddffe8b182b58d3e53d1f6af7376d315f73a170fa1201fa43bb043c',
+    );
   });
 });
 

@@ -62,6 +62,18 @@ describe("a service's variables", () => {
     expect(controller).to.deep.include({ PULL_SECRETS: ['registry-login'], WEBHOOK_RANGES: [] });
   });
 
+  it('share only the shipped templates that nothing was added to, unless the config lists others', () => {
+    const shared = (config) => settingsOf({ ...MINIMAL, ...config }).manager.SHARED_POOLS;
+    const pools = [
+      { name: 'base' },
+      { name: 'base', namespace: 'team' },
+      { name: 'code-interpreter-v1', env: { TOKEN: 'hush' } },
+      { name: 'desktop', image: 'r.test/own/sandbar-desktop:1', replicas: 1 },
+    ];
+    expect(shared({ pools })).to.eql(['default/base']);
+    expect(shared({ pools, manager: { sharedPools: [] } })).to.eql([]);
+  });
+
   it("pass the volume server's, with what the manager adds", () => {
     const { manager } = settingsOf({ ...MINIMAL, volumes: { storageClassName: 'shared' } });
     const added = { ROOT: '/volume', KEY: 'a'.repeat(64), BYTES: '1' };
