@@ -25,6 +25,9 @@ const MARK_EVERY_MS = 60_000;
 /** What a copy is entered under in its team's build cache. It is no step's key, so only its removal is the cache's. */
 const CACHE_KEY = 'shared';
 
+/** Not its ID, by which the controller would find it and take it for its own original. */
+const nameOfCopy = ({ pool }: SharedUse): string => `shared-${pool.spec.restoreFrom}`;
+
 /** Copies shared templates' files into the namespaces of the teams that use them. */
 export class SharedFiles {
   readonly #copies = new JoinableJobs<undefined, void>(UNATTENDED_MS);
@@ -41,7 +44,7 @@ export class SharedFiles {
   async import(use: SharedUse, deadline = Date.now() + USUAL_WAIT_MS): Promise<void> {
     const { shared, pool, files } = use;
     if (!files) return;
-    const key = `${pool.metadata.namespace}/${pool.spec.restoreFrom}`;
+    const key = `${pool.metadata.namespace}/${nameOfCopy(use)}`;
     if (await this.#markUsed(key)) return;
     const late = AbortSignal.timeout(Math.max(Math.min(deadline - Date.now(), UNATTENDED_MS), 0));
     try {
@@ -114,7 +117,8 @@ export class SharedFiles {
 }
 
 /** A Checkpoint as one comes back from an export: the controller gives it this status once it has found the files. */
-function newCopy({ shared, team, pool }: SharedUse, state: SavedState) {
+function newCopy(use: SharedUse, state: SavedState) {
+  const { shared, team, pool } = use;
   const id = pool.spec.restoreFrom!;
   const now = new Date().toISOString();
   const status = {
@@ -127,7 +131,7 @@ function newCopy({ shared, team, pool }: SharedUse, state: SavedState) {
   return {
     metadata: {
       namespace: pool.metadata.namespace,
-      name: id,
+      name: nameOfCopy(use),
       labels: { [LABEL.checkpointId]: id, [LABEL.builtBy]: team, [LABEL.buildCache]: CACHE_KEY },
       annotations: {
         [ANNOTATION.usedAt]: now,

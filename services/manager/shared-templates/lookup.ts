@@ -153,7 +153,7 @@ function filesOfShared(deps: SandboxDeps, { id, source, built }: SharedTemplate)
   throw new DomainError('startFailed', `Template '${id}' has lost its files`);
 }
 
-/** The ID, and also the name, of a team's copy of a Checkpoint. */
+/** The ID of a team's copy of a Checkpoint. */
 const importedIdOf = (team: string, source: Checkpoint): string =>
   `cp-${hexOf(digestOf(`${team} ${source.metadata.uid}`)).slice(0, 20)}`;
 
