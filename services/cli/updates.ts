@@ -210,7 +210,7 @@ export async function startUpdate(
     spec: {
       selector,
       patch: { spec: { containers } },
-      ...(recreate && { updateStrategy: { type: 'Recreate' } }),
+      updateStrategy: { type: recreate ? 'Recreate' : 'CheckpointRestore' },
     },
   });
   return made.metadata.name;
