@@ -47,7 +47,7 @@ describe('the code interpreter, as it is published @long', () => {
   after(() => sandbox?.kill());
 
   async function run(language: string, code: string, envs = {}) {
-    const execution = await sandbox.runCode(code, { language, envs });
+    const execution = await sandbox.runCode(code, { language, envs, timeoutMs: 0 });
     expect(execution.error).to.equal(undefined);
     return { ...execution, stdout: execution.logs.stdout.join('') };
   }

@@ -5,9 +5,7 @@ local({
     if (length(values)) do.call(Sys.setenv, as.list(values))
   }
 
-  kernel <- IRkernel::Kernel$new(connection_file = commandArgs(TRUE)[[1]])
-  runtime <- IRkernel:::runtime_env
-  runtime$kernel <- kernel
+  kernel <- IRkernel:::Kernel$new(connection_file = commandArgs(TRUE)[[1]])
   executor <- kernel$executor
 
   execute <- executor$execute
