@@ -72,5 +72,5 @@ export function readEnding(ending: EndingRecord): OutputReader<CommandEvent> {
   if (timeoutNotice) events.put(noticeEvent(timeoutNotice, isTerminal));
   events.put({ case: 'end', value: report });
   events.end();
-  return { events, confirm: () => {}, doubt: () => {} };
+  return { events, confirm: () => {}, doubt: () => {}, setAhead: () => {} };
 }

@@ -18,6 +18,8 @@ interface BroadcastOptions<T> {
   readonly onGone?: (chunk: OutputChunk<T>, wasDropped: boolean) => void;
   /** Called when a loss has grown, or a client has been told of it. */
   readonly onLossChange?: () => void;
+  /** Called when `mayRepeat` has changed. */
+  readonly onMayRepeatChange?: () => void;
   /** Called when a reader has left. */
   readonly onDetach?: () => void;
   /** Called when a client has the last item. */
@@ -37,6 +39,8 @@ export interface OutputReader<T> {
   confirm(): void;
   /** Says that the client, which has left, may have had more than was confirmed. */
   doubt(): void;
+  /** Says whether the client has been sent items whose confirmations are held back. */
+  setAhead(isAhead: boolean): void;
 }
 
 /** The place of the last item. */
@@ -51,6 +55,7 @@ export class Broadcast<T> {
   /** With each, the places of the items that it has not confirmed. */
   readonly #readers = new Map<Mailbox<T>, number[]>();
   readonly #behind = new Set<Mailbox<T>>();
+  readonly #ahead = new Set<Mailbox<T>>();
   readonly #unread: UnreadOutput<T>;
   readonly #options: BroadcastOptions<T> &
     Required<Pick<BroadcastOptions<T>, 'overheadBytes' | 'backlogBytes' | 'patienceMs'>>;
@@ -58,6 +63,7 @@ export class Broadcast<T> {
   /** The place of the newest item that a reader has been given. */
   #lastQueued = 0;
   #isUnreadFull = false;
+  #isInDoubt = false;
   #mayRepeat = false;
   #end?: { readonly last: T };
   #cancelCutOff?: () => void;
@@ -78,6 +84,17 @@ export class Broadcast<T> {
     return this.#unread.loss.bytes;
   }
 
+  /** Whether a client may have had some of what is kept. */
+  get mayRepeat(): boolean {
+    return this.#mayRepeat;
+  }
+
+  /** Has the next reader told that an earlier one may have had some of what is kept. */
+  doubt(): void {
+    this.#isInDoubt = true;
+    this.#updateMayRepeat();
+  }
+
   /**
    * Adds a reader. It gets what no other has confirmed, then what is sent from now on, until
    * `signal` aborts.
@@ -92,7 +109,11 @@ export class Broadcast<T> {
     const reader = {
       events,
       confirm: () => this.#confirm(unconfirmed.shift()!),
-      doubt: () => void (this.#mayRepeat = true),
+      doubt: () => this.doubt(),
+      setAhead: (isAhead: boolean) => {
+        this.#ahead[isAhead ? 'add' : 'delete'](events);
+        this.#updateMayRepeat();
+      },
     };
     if (signal.aborted) return reader;
     signal.addEventListener('abort', () => this.#detach(events), { once: true });
@@ -103,7 +124,7 @@ export class Broadcast<T> {
     const { describeLoss, describeRepeat, overheadBytes: weight } = this.#options;
     const notify = (item: T) => this.#queue(events, { item, order: loss.order, weight });
     if (loss.bytes > 0) notify(describeLoss(loss.bytes));
-    if (this.#mayRepeat && chunks.length > 0) notify(describeRepeat());
+    if (this.#isInDoubt && chunks.length > 0) notify(describeRepeat());
     for (const chunk of chunks) this.#queue(events, chunk);
     if (this.#end) this.#close(events);
     this.#pace();
@@ -161,8 +182,16 @@ export class Broadcast<T> {
     reader.end();
   }
 
+  #updateMayRepeat(): void {
+    const mayRepeat = this.#isInDoubt || this.#ahead.size > 0;
+    if (mayRepeat === this.#mayRepeat) return;
+    this.#mayRepeat = mayRepeat;
+    this.#options.onMayRepeatChange?.();
+  }
+
   #confirm(order: number): void {
-    this.#mayRepeat = false;
+    this.#isInDoubt = false;
+    this.#updateMayRepeat();
     this.#unread.removeThrough(order);
     if (order === END) this.#options.onReadToEnd?.();
     this.#pace();

@@ -76,6 +76,7 @@ export class RunningCommand {
       join: joinOutput,
       onGone: (chunk, wasDropped) => this.#release(chunk, wasDropped),
       onLossChange: () => this.#progress.changed(),
+      onMayRepeatChange: () => this.#recordNow(),
       onDetach: () => this.#copyUnspooled(),
       onReadToEnd,
     });
@@ -91,6 +92,7 @@ export class RunningCommand {
       this.#output.send(dataEvent(channel, bytes), this.stdio.isSpooled ? 0 : bytes.length);
       this.#hasCopiedOutput = true;
     }
+    if (earlier?.mayRepeat) this.#output.doubt();
     this.stdio.read((channel, bytes) => {
       this.#output.send(dataEvent(channel, bytes), bytes.length);
       this.#copyUnspooled();
@@ -172,9 +174,13 @@ export class RunningCommand {
 
   #timeOut(): void {
     this.#hasTimedOut = true;
+    this.#recordNow();
+    this.props.onTimeout();
+  }
+
+  #recordNow(): void {
     this.#progress.changed();
     void this.#progress.flush();
-    this.props.onTimeout();
   }
 
   #describeProgress(): ProgressRecord {
@@ -188,6 +194,7 @@ export class RunningCommand {
       kind: 'progress',
       timeoutLeftMs: this.#timeout?.leftMs,
       hasTimedOut: this.#hasTimedOut,
+      mayRepeat: output.mayRepeat,
       unread: encodeOutput(items),
       lostBytes,
     };

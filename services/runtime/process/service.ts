@@ -51,10 +51,11 @@ function planCommand(request: StartRequest, caller: ActingUser, runtime: Runtime
 
 async function* stream(
   pid: number,
-  { events, confirm, doubt }: OutputReader<CommandEvent>,
+  reader: OutputReader<CommandEvent>,
   context: HandlerContext,
 ): AsyncGenerator<MessageInitShape<typeof EventResponseSchema>> {
-  const expectReceipt = acceptReceipts(context, doubt);
+  const { events, confirm } = reader;
+  const expectReceipt = acceptReceipts(context, reader);
   expectReceipt();
   yield { event: { event: { case: 'start', value: { pid } } } };
   for await (const event of events.read(keepaliveMs(context), context.signal)) {

@@ -29,6 +29,8 @@ export interface ProgressRecord {
   readonly kind: 'progress';
   readonly timeoutLeftMs?: number;
   readonly hasTimedOut?: boolean;
+  /** Whether a client may have had some of the output that is kept. */
+  readonly mayRepeat?: boolean;
   /** The newest output that no client has had, in base64. Empty where the supervisor spools it. */
   readonly unread: readonly (readonly [OutputChannel, string])[];
   /** How much unread output was dropped before what is kept. */

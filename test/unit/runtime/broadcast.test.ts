@@ -44,7 +44,7 @@ describe("a command's readers", () => {
       }
       return taken;
     };
-    return { take, confirm: reader.confirm, doubt: reader.doubt, hangUp: () => hangUp.abort() };
+    return { ...reader, take, hangUp: () => hangUp.abort() };
   }
 
   const send = (...items: number[]) => items.forEach((item) => broadcast.send(item, 1));
@@ -115,6 +115,18 @@ describe("a command's readers", () => {
     expect(await attach().take(2)).to.eql([0, 1]);
     send(2);
     expect(await attach().take(1)).to.eql([2]);
+  });
+
+  it('may be repeated to by a later runtime while one is ahead of its confirmations', async () => {
+    const reader = attach();
+    send(1, 2);
+    await reader.take(2, { confirms: false });
+    reader.setAhead(true);
+    reader.confirm();
+    expect(broadcast.mayRepeat).to.equal(true);
+    reader.confirm();
+    reader.setAhead(false);
+    expect(broadcast.mayRepeat).to.equal(false);
   });
 
   it('stop the source when one takes all and confirms nothing', async () => {
