@@ -16,6 +16,7 @@ import { QuotaFull } from '../../domain/quota/limits.ts';
 import type { Quotas } from '../../domain/quota/quotas.ts';
 import type { Claims } from '../../domain/sandbox/claim/claims.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
+import { listSome } from '../../platform/errors.ts';
 import { canonicalJson } from '../../platform/json.ts';
 import { createdAtMs } from '../../platform/kube/resources.ts';
 import { COPY_ARCHIVE } from '../../protocol/runtime/build.ts';
@@ -23,10 +24,17 @@ import type { StateQuota } from '../saved-state/quota.ts';
 import { describeStep, type BuildLog } from './log.ts';
 import { hasOwnCommand, whyStartsInEachSandbox } from './memory.ts';
 import { BuildSandbox } from './sandbox.ts';
+import { likelySecretsOf } from './secrets.ts';
 import { cachedCount, cacheKeys, PROCESSES_KEY, SaveFailure, StepCache } from './step-cache.ts';
 
 /** How often a build that waits for room in its key's quota asks again. */
 const ROOM_RECHECK_MS = 2000;
+
+/**
+ * Part of the cache's keys for a build on saved files. Steps that were cached without it do not say
+ * which variables the base had sealed, so a build that went on from one would give those away.
+ */
+const INHERITANCE_FORMAT = 'sealed names';
 
 /** What running a build takes. */
 export interface BuildRunDeps extends SandboxDeps {
@@ -94,6 +102,7 @@ async function buildFiles(run: BuildRun, cache: StepCache): Promise<FinishedFile
     onBaseImage = await startSandbox(run, undefined);
   }
   const identity = onBaseImage ? [base.identity, onBaseImage.imageDigest()] : [base.identity];
+  if (base.restoreFrom) identity.push(INHERITANCE_FORMAT);
   const root = deps.keyring.current.mac('build-cache', build.team, canonicalJson(identity));
   const keys = cacheKeys(root, recipe, build.size);
   const entries = await cache.read();
@@ -107,6 +116,11 @@ async function buildFiles(run: BuildRun, cache: StepCache): Promise<FinishedFile
     log.begin(`${at + 1}`, `[${at + 1}/${steps.length}] ${describeStep(step)}`, at < cached);
   };
   log.begin('base', `[base] ${base.title}`, cached > 0);
+  const secrets = likelySecretsOf(steps);
+  if (secrets.length > 0) {
+    const message = `Every sandbox of this template can read ${listSome(secrets)}, as can every team if it is published. To use a secret only in the build, set it to '' in a later step`;
+    log.write('warn', message);
+  }
   const hitKey = keys[cached - 1];
   const hit = hitKey && (await cache.use(entries.get(hitKey)!, hitKey));
   for (let at = 0; at < cached; at++) announce(at);

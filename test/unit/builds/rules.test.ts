@@ -7,6 +7,7 @@ import {
 } from '../../../services/controller/builds/memory.ts';
 import { nextBuildAction } from '../../../services/controller/builds/reconcile.ts';
 import { expiryTimes } from '../../../services/controller/builds/retention.ts';
+import { likelySecretsOf } from '../../../services/controller/builds/secrets.ts';
 import { cachedCount, cacheKeys } from '../../../services/controller/builds/step-cache.ts';
 import {
   blueprintOfBuild,
@@ -367,5 +368,16 @@ describe('an upload', () => {
     }
     expect(await uploads.usedBytes('full')).to.be.below(11 * 2 ** 20);
     await send('other', 'c');
+  });
+});
+
+describe("the warning about a build's variables", () => {
+  it('names those that look like secrets and are not emptied again', () => {
+    const steps = [
+      { type: 'ENV', args: ['NPM_TOKEN', 'a', 'api_key', 'b', 'TOKENIZERS_PARALLELISM', 'false'] },
+      { type: 'RUN', args: ['DB_PASSWORD', 'root'] },
+      { type: 'ENV', args: ['NPM_TOKEN', '', 'KIT', 'MY_SECRET'] },
+    ] as const;
+    expect(likelySecretsOf(steps)).to.eql(['api_key']);
   });
 });
