@@ -111,7 +111,10 @@ export class Dialer {
     const mayCall = ({ proxy, ...view }: SandboxView, address: string): boolean =>
       !!proxy &&
       this.decide({ ...view, policy: proxy.policy }, address, port, nameIn(host)).allowed &&
-      !findBlockingRule({ ...view.chain, caller: [] }, { scheme: 'tcp', host, port });
+      // Profiles know the sandbox's own TCP by its address, and the caller can give that any name.
+      ![host, address].some((each) =>
+        findBlockingRule({ ...view.chain, caller: [] }, { scheme: 'tcp', host: each, port }),
+      );
     const policy = source.view.proxy?.policy;
     const found = policy ? await this.#resolve(source.view, policy, host).catch(() => []) : [];
     const allowed = found.filter((address) => mayCall(source.view, address));

@@ -130,6 +130,7 @@ export const proxies = (rig) => ({
       [plain, closed.at],
       [plain, { ...closed.at, host: 'closed.test' }],
       [confined, open.at],
+      [confined, { ...open.at, host: 'api.test' }],
     ]) {
       const { text } = await (await useProxy(client, proxy)).call('http://api.test/');
       expect(text).to.equal("The egress proxy has no address that the operator's rules allow\n");
