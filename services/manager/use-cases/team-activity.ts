@@ -12,8 +12,13 @@ import { ownersOf, type ApiKey, type Owners } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
 import { liveSandboxesOf } from '../owned-sandboxes.ts';
 
-/** The most lifecycle events that one request reads. */
+/** The most kills, pauses and resumes that one request takes in. */
 const MAX_EVENTS = 1_000_000;
+/**
+ * How long one request may read, while all others wait. MAX_EVENTS does not bound that: batches may be
+ * many and small, or full of other events.
+ */
+const MAX_SCAN_SECONDS = 20;
 
 /** What a team's activity is worked out from. */
 export interface TeamActivityDeps extends Pick<SandboxDeps, 'sandboxes'> {
@@ -69,12 +74,17 @@ async function runsSince(
   }
 
   const search = { after: fromMs * 1000, types: ['paused', 'resumed', 'killed'] } as const;
+  const giveUpAt = performance.now() + MAX_SCAN_SECONDS * 1000;
   let count = 0;
   for (const owner of owners) {
     for await (const events of deps.history.scan(eventFolderOf(owner), search)) {
       signal.throwIfAborted();
       if ((count += events.length) > MAX_EVENTS) {
         const message = `The team has had over ${MAX_EVENTS} kills, pauses and resumes since then. Give a later start`;
+        throw new DomainError('invalid', message);
+      }
+      if (performance.now() > giveUpAt) {
+        const message = `The team's events since then take over ${MAX_SCAN_SECONDS} s to read. Give a later start`;
         throw new DomainError('invalid', message);
       }
       events.forEach(take);

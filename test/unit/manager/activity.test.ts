@@ -1,6 +1,9 @@
+import { mock } from 'node:test';
 import { expect } from 'chai';
 import fc from 'fast-check';
 import { sampleActivity } from '../../../services/manager/activity.ts';
+import { ADMIN_KEY } from '../../../services/manager/keys/api-key.ts';
+import { teamActivityOf } from '../../../services/manager/use-cases/team-activity.ts';
 
 const samplesOf = (runs, fromMs, toMs, stepMs) => {
   const startsMs = runs.map(([start]) => start);
@@ -9,6 +12,8 @@ const samplesOf = (runs, fromMs, toMs, stepMs) => {
 };
 
 describe("a team's activity", () => {
+  afterEach(() => mock.restoreAll());
+
   it('counts runs that overlap, however short, and leaves out idle steps', () => {
     const runs = [
       [100, 200],
@@ -21,6 +26,19 @@ describe("a team's activity", () => {
       { atMs: 10_000, concurrent: 1, startsPerSecond: 0.2 },
       { atMs: 15_000, concurrent: 1, startsPerSecond: 0 },
     ]);
+  });
+
+  it('stops reading an archive that takes too long, even if nothing in it counts', async () => {
+    let seconds = 0;
+    mock.method(performance, 'now', () => seconds * 1000);
+    async function* scan() {
+      while (++seconds < 1000) yield [];
+    }
+    const deps = { sandboxes: { find: () => [] }, history: { scan }, eventsKeepDays: 7 };
+    const period = { fromMs: 0, toMs: Date.now(), stepMs: 5000 };
+    const reading = teamActivityOf(deps as never, ADMIN_KEY, period, new AbortController().signal);
+    expect(await reading.catch(({ message }) => message)).to.include('take over 20 s to read');
+    expect(seconds).to.equal(21);
   });
 
   it('agrees with a count at every millisecond', () => {
