@@ -39,7 +39,7 @@ const spec = z
       })
       .optional()
       .describe(
-        "How, and at what pace. With no type, each Sandbox's own `upgradePolicy`, or else `CheckpointRestore`.",
+        "How, and at what pace. With no type, files are kept, unless a Sandbox's owner has written `Recreate` into it.",
       ),
     lifecycle,
     paused: z.boolean().optional().describe('While true, no further sandbox is begun.'),

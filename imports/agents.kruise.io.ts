@@ -7197,7 +7197,7 @@ export interface SandboxUpdateOpsSpec {
   readonly patch?: any;
 
   /**
-   * How, and at what pace. With no type, each Sandbox's own `upgradePolicy`, or else `CheckpointRestore`.
+   * How, and at what pace. With no type, files are kept, unless a Sandbox's owner has written `Recreate` into it.
    *
    * @schema SandboxUpdateOpsSpec#updateStrategy
    */
@@ -7281,7 +7281,7 @@ export function toJson_SandboxUpdateOpsSpecSelector(obj: SandboxUpdateOpsSpecSel
 /* eslint-enable max-len, @stylistic/max-len, quote-props, @stylistic/quote-props */
 
 /**
- * How, and at what pace. With no type, each Sandbox's own `upgradePolicy`, or else `CheckpointRestore`.
+ * How, and at what pace. With no type, files are kept, unless a Sandbox's owner has written `Recreate` into it.
  *
  * @schema SandboxUpdateOpsSpecUpdateStrategy
  */

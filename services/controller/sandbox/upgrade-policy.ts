@@ -6,6 +6,7 @@ import type { SandboxUpdateOps } from '../../../crds/sandbox-update-ops.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { SANDBOXES, UPDATE_OPS } from '../../domain/kinds.ts';
 import { limitationOf } from '../../domain/sandbox/capabilities.ts';
+import { claimOf, wasClaimedByOpenKruise } from '../../domain/sandbox/claim-record.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
 import type { SandboxReconcilerDeps } from './deps.ts';
 
@@ -33,19 +34,24 @@ const upgradePolicyFor = (uid: string, spec?: SandboxUpdateOps['spec']): Policy 
   attempt: ATTEMPT_PREFIX + uid,
 });
 
-/** The strategy that a sandbox's owner has written into it, if any. */
-export function ownStrategyOf({ spec }: Sandbox): Policy['type'] {
-  const { type, attempt } = spec.upgradePolicy ?? {};
-  return !attempt || attempt.startsWith(OWNERS_ATTEMPT_PREFIX) ? type : undefined;
+/**
+ * Whether a sandbox's owner has given its files up for any upgrade. An operation of OpenKruise's
+ * leaves `Recreate` behind unasked, so only a sandbox whose claim began here counts. Nor does one
+ * with hooks: they may be what carries its files across, and an operation replaces them.
+ */
+function ownerChoseRecreate(sandbox: Sandbox): boolean {
+  const { upgradePolicy, lifecycle = {} } = sandbox.spec;
+  if (upgradePolicy?.type !== 'Recreate') return false;
+  if (upgradePolicy.attempt) return upgradePolicy.attempt.startsWith(OWNERS_ATTEMPT_PREFIX);
+  const beganHere = !!claimOf(sandbox) && !wasClaimedByOpenKruise(sandbox);
+  return beganHere && Object.keys(lifecycle).length === 0;
 }
 
-/** The policy with which an operation begins on a sandbox. One that names no strategy follows the sandbox's own. */
-export function upgradePolicyOn(sandbox: Sandbox, { metadata, spec }: SandboxUpdateOps): Policy {
-  const type = spec.updateStrategy?.type ? undefined : ownStrategyOf(sandbox);
-  return type
-    ? { type, attempt: OWNERS_ATTEMPT_PREFIX + metadata.uid }
+/** The policy with which an operation begins on a sandbox. One that names no strategy follows its owner's `Recreate`. */
+export const upgradePolicyOn = (sandbox: Sandbox, { metadata, spec }: SandboxUpdateOps): Policy =>
+  !spec.updateStrategy?.type && ownerChoseRecreate(sandbox)
+    ? { type: 'Recreate', attempt: OWNERS_ATTEMPT_PREFIX + metadata.uid }
     : upgradePolicyFor(metadata.uid, spec);
-}
 
 /** Whether the policy is that of a deleted operation, and would now apply to the owner's own edits. */
 export const hasLeftoverPolicy = ({ metadata, spec }: Sandbox): boolean =>

@@ -9,7 +9,7 @@ import { messageOf } from '../../platform/errors.ts';
 import type { Index } from '../../platform/kube/cache.ts';
 import type { Patch } from '../../platform/kube/client.ts';
 import { hasStatus, ignoring } from '../../platform/kube/errors.ts';
-import { ownStrategyOf, upgradePolicyOn, whyUnsavable } from '../sandbox/upgrade-policy.ts';
+import { upgradePolicyOn, whyUnsavable } from '../sandbox/upgrade-policy.ts';
 import { emptyDirsIn } from '../saved-state/empty-dirs.ts';
 import { patchTemplate, strategicMerge } from './patch.ts';
 import {
@@ -115,13 +115,13 @@ export function withUpdateBegun(
   const { patch, lifecycle, updateStrategy } = ops.spec;
   const spec = { ...resolveBlueprint(sandbox, templates).spec, lifecycle };
   const patched = patchTemplate(spec.template, patch);
-  const strategy = updateStrategy?.type ?? ownStrategyOf(sandbox);
+  const policy = upgradePolicyOn(sandbox, ops);
   const refusal =
-    (strategy !== 'Recreate' && whyUnsavable(sandbox)) ||
-    (!strategy && whyVolumeIsLost(spec.template, patched));
+    policy.type !== 'Recreate' &&
+    (whyUnsavable(sandbox) || (!updateStrategy?.type && whyVolumeIsLost(spec.template, patched)));
   if (refusal) throw new Error(refusal);
   spec.template = patched;
-  spec.upgradePolicy = upgradePolicyOn(sandbox, ops);
+  spec.upgradePolicy = policy;
   delete spec.templateRef;
   if (!lifecycle) delete spec.lifecycle;
 

@@ -157,10 +157,12 @@ describe('a sandbox in an update', () => {
     };
     const template = { spec: { containers: [main], volumes: [{ name: 'work', emptyDir: {} }] } };
     const toClaim = { spec: { volumes: [{ name: 'work', emptyDir: null, ephemeral: {} }] } };
+    const upgradePolicy = { type: 'CheckpointRestore' };
     for (const [change, patch, cause, type] of [
       [{ status: { podInfo: { agentless: true } } }, withImage('two'), 'node agent', 'Recreate'],
       [{ status: { podInfo: { adopted: true } } }, withImage('two'), 'OpenKruise', 'Recreate'],
       [{ spec: { template } }, toClaim, 'emptyDir "work"', 'CheckpointRestore'],
+      [{ spec: { template, upgradePolicy } }, toClaim, 'emptyDir "work"', 'CheckpointRestore'],
     ]) {
       const sandbox = aSandbox('a', change);
       expect(() => withUpdateBegun(anOps({ patch }), sandbox, templates)).to.throw(cause);
@@ -173,22 +175,35 @@ describe('a sandbox in an update', () => {
     }
   });
 
-  it("follows its owner's strategy where the operation names none, and never another operation's", () => {
+  describe('whose own policy is Recreate', () => {
     const begun = (sandbox, type) =>
       withUpdateBegun(anOps({ updateStrategy: { type } }), sandbox, templates);
-    const own = aSandbox('a', { spec: { upgradePolicy: { type: 'Recreate' } } });
-    const results = [
-      begun(own),
-      begun(begun(own)),
-      begun(own, 'CheckpointRestore'),
-      begun(begun(aSandbox('a'), 'Recreate')),
-    ];
-    expect(results.map(({ spec }) => spec.upgradePolicy.type)).to.eql([
-      'Recreate',
-      'Recreate',
-      'CheckpointRestore',
-      'CheckpointRestore',
-    ]);
+    const typeOf = ({ spec }) => spec.upgradePolicy.type;
+    const recorded = (more = {}) => {
+      const flags = { init: true, secure: true, public: true };
+      const claim = { version: 1, id: 'a', via: 'kubernetes', keyVersion: 1, metadata: {} };
+      const annotations = { [ANNOTATION.claim]: JSON.stringify({ ...claim, ...flags, ...more }) };
+      return { metadata: { annotations } };
+    };
+    const spec = { upgradePolicy: { type: 'Recreate' } };
+    const own = aSandbox('a', { ...recorded(), spec });
+
+    it('is recreated where the operation names no strategy, and by a retry too', () => {
+      const results = [begun(own), begun(begun(own)), begun(own, 'CheckpointRestore')];
+      expect(results.map(typeOf)).to.eql(['Recreate', 'Recreate', 'CheckpointRestore']);
+    });
+
+    const lifecycle = { preUpgrade: { exec: { command: ['back-up'] } } };
+    for (const [why, sandbox] of Object.entries({
+      'another operation wrote that': begun(aSandbox('a', recorded()), 'Recreate'),
+      'OpenKruise may have': aSandbox('a', { ...recorded({ adopted: {} }), spec }),
+      'it is yet to be taken over': aSandbox('a', { spec }),
+      'its hooks would not run': strategicMerge(own, { spec: { lifecycle } }),
+    })) {
+      it(`keeps its files if ${why}`, () => {
+        expect(typeOf(begun(sandbox))).to.equal('CheckpointRestore');
+      });
+    }
   });
 
   it('is woken for it when paused, if the filter says so', () => {
