@@ -91,11 +91,12 @@ function buildAccess(config: ConfigPart<'builds' | 'pools' | 'namespaces'>) {
 
 /**
  * The pools that are shared unless the config says otherwise. Each is a shipped template under its own
- * name, with nothing added that could hold a secret, or that the operator's rules could select on.
+ * name, with nothing added that could hold a secret or weaken its isolation, or that the operator's rules could select on.
  */
 function stockPoolsOf({ pools, image: images }: ConfigPart<'pools' | 'image'>): string[] {
   return pools
-    .filter(({ name, namespace, image, command, env, podLabels, podAnnotations, runtimes }) => {
+    .filter((pool) => {
+      const { name, namespace, image, command, env, podLabels, podAnnotations, runtimes } = pool;
       const shipped = SHIPPED_TEMPLATES.find((each) => each.name === name);
       const isShipped =
         shipped &&
@@ -103,6 +104,8 @@ function stockPoolsOf({ pools, image: images }: ConfigPart<'pools' | 'image'>): 
           imageReference(images, { repository: shipped.repository });
       const hasAdditions =
         (command ?? env ?? podLabels ?? podAnnotations) ||
+        pool.containers ||
+        pool.hostUsers ||
         runtimes.some((each) => each !== NAMES.agentRuntime);
       return namespace === 'default' && isShipped && !hasAdditions;
     })

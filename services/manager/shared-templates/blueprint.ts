@@ -93,6 +93,8 @@ function* grantedPartsOf(blueprint: Blueprint, rules: PublishingRules): Generato
   for (const { name } of blueprint.runtimes ?? []) {
     if (name !== NAMES.agentRuntime) yield `the runtime "${name}"`;
   }
+  if (blueprint.template.metadata?.annotations?.[ANNOTATION.containers] === 'true')
+    yield 'the right to run containers';
   yield* grantedPartsOfContainer(main, settings);
   if (isOperatorsImage(main, rules)) return;
   if (listed(pod.imagePullSecrets).length > 0)

@@ -67,6 +67,7 @@ describe("a service's variables", () => {
     const pools = [
       { name: 'base' },
       { name: 'base', namespace: 'team' },
+      { name: 'mcp-gateway', containers: true },
       { name: 'code-interpreter-v1', env: { TOKEN: 'hush' } },
       { name: 'desktop', image: 'r.test/own/sandbar-desktop:1', replicas: 1 },
     ];
