@@ -63,7 +63,9 @@ describe("a service's variables", () => {
   });
 
   it('share only the shipped templates that nothing was added to, unless the config lists others', () => {
-    const shared = (config) => settingsOf({ ...MINIMAL, ...config }).manager.SHARED_POOLS;
+    const namespaces = [{ name: 'default', create: false, allow: ['containers'] }];
+    const shared = (config) =>
+      settingsOf({ ...MINIMAL, namespaces, ...config }).manager.SHARED_POOLS;
     const pools = [
       { name: 'base' },
       { name: 'base', namespace: 'team' },
