@@ -3,6 +3,7 @@ import type { V1Container, V1PodSpec } from '@kubernetes/client-node';
 import { ANNOTATION } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
 import type { BuildSettings } from '../../../crds/settings.ts';
+import { privilegesOf } from '../../domain/sandbox/admission.ts';
 import type { Blueprint } from '../../domain/sandbox/blueprint.ts';
 import {
   limitOf,
@@ -93,9 +94,11 @@ function* grantedPartsOf(blueprint: Blueprint, rules: PublishingRules): Generato
   for (const { name } of blueprint.runtimes ?? []) {
     if (name !== NAMES.agentRuntime) yield `the runtime "${name}"`;
   }
-  if (blueprint.template.metadata?.annotations?.[ANNOTATION.containers] === 'true')
-    yield 'the right to run containers';
   yield* grantedPartsOfContainer(main, settings);
+  // The pod's own fields and the security context are named above.
+  const spec = { containers: [{ ...main, securityContext: undefined }] };
+  for (const { privilege } of privilegesOf({ metadata: blueprint.template.metadata, spec }))
+    yield `the privilege ${privilege}`;
   if (isOperatorsImage(main, rules)) return;
   if (listed(pod.imagePullSecrets).length > 0)
     yield "an image that is pulled with a registry's login";
@@ -115,11 +118,11 @@ export const unshareablePartsOf = (blueprint: Blueprint, rules?: PublishingRules
 interface Destination {
   /** What its sandboxes give as their template. */
   readonly templateId: string;
-  /** The class of the operator's pools there. */
+  /** The class that they run under. */
   readonly runtimeClassName?: string;
 }
 
-/** An operator's pool as a team gets it: whole, and under the team's runtime class if it has none. */
+/** An operator's pool as a team gets it: whole, but for its runtime class. */
 export function blueprintOfSharedPool(blueprint: Blueprint, to: Destination): Blueprint {
   const { metadata } = blueprint.template;
   const pod = templatePodSpecOf({ spec: blueprint });
@@ -132,7 +135,7 @@ export function blueprintOfSharedPool(blueprint: Blueprint, to: Destination): Bl
         ...metadata,
         annotations: { ...annotations, [ANNOTATION.templateId]: to.templateId },
       },
-      spec: { ...pod, runtimeClassName: pod.runtimeClassName || to.runtimeClassName },
+      spec: { ...pod, runtimeClassName: to.runtimeClassName },
     },
   };
 }

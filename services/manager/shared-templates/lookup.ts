@@ -172,7 +172,9 @@ export function useShared(deps: SharedLookupDeps, team: string, shared: SharedTe
   const rules = requireShareable(deps, shared);
   const namespace = team === ADMIN_TEAM_NAME ? deps.buildSettings!.namespace : team;
   const given = blueprintOf(resolveBlueprint(shared.source, deps.templates));
-  const to = { templateId: shared.id, runtimeClassName: inheritedRuntimeClass(deps, namespace) };
+  const preferred = rules ? undefined : given.template.spec?.runtimeClassName;
+  const runtimeClassName = inheritedRuntimeClass(deps, namespace, preferred);
+  const to = { templateId: shared.id, runtimeClassName };
   const blueprint = rules
     ? blueprintOfPublished(given, to, rules)
     : blueprintOfSharedPool(given, to);
