@@ -69,6 +69,22 @@ describe('pausing through the E2B API', () => {
     expect(leftMs(await info())).to.be.within(800_000, 900_000);
   });
 
+  it('starts afresh at a connect that comes while its timeout is pausing it without memory', async () => {
+    const { id, call, object } = await create({ autoPause: true, autoPauseMemory: false });
+    agent.hold('save');
+    await call('POST', '/timeout', { timeout: 0 });
+    await agent.held('save');
+    await caughtUp(managers[0]);
+    const connect = call('POST', '/connect', { timeout: 60 });
+    // This also gives the connect the time to arrive.
+    expect((await call('POST', '/timeout', { timeout: 5 })).status).to.equal(409);
+    agent.release('save');
+    expect((await connect).status).to.equal(201);
+    expect((await sandboxById(id)).status.podInfo.podUID).not.to.equal(
+      object.status.podInfo.podUID,
+    );
+  });
+
   it('answers each of pause, connect and kill when they collide, and leaves nothing', async () => {
     const { call, object } = await create();
     const verbs = ['/pause', '/connect', '/pause', '/connect'];

@@ -17,7 +17,7 @@ import { isFullyPaused, wantedDepthOf } from './pause-depth.ts';
 import { awaitSandbox, requireLive } from './wait.ts';
 
 /** Why the pause that is under way has failed, if it has. */
-function failureOf(sandbox: Sandbox): string | undefined {
+export function pauseFailureOf(sandbox: Sandbox): string | undefined {
   const lifecycle = lifecycleOf(sandbox);
   const hasFailed = lifecycle.kind === 'paused' && lifecycle.outcome === 'failed';
   return hasFailed ? lifecycle.message : undefined;
@@ -44,7 +44,7 @@ export async function pauseAndWait(
 
   let failure: string | undefined;
   const settled = await awaitSandbox(sandboxes, sandbox, Date.now() + waitMs, (current) => {
-    if ((failure = failureOf(current))) return true;
+    if ((failure = pauseFailureOf(current))) return true;
     if (current.spec.paused) return isFullyPaused(current, Date.now());
     // Not a conflict, which the SDKs take to mean that it is paused.
     throw new DomainError('invalid', `Sandbox '${id}' was resumed before it had paused`);

@@ -10,8 +10,8 @@ import {
   type PauseOptions,
 } from '../../domain/sandbox/deadlines.ts';
 import { hasPausedProcesses, lifecycleOf, shownStateOf } from '../../domain/sandbox/lifecycle.ts';
-import { isFullyPaused } from '../../domain/sandbox/pause-depth.ts';
-import { pauseAndWait, resumeAndWait } from '../../domain/sandbox/pause.ts';
+import { asksForFilesOnly, isFullyPaused } from '../../domain/sandbox/pause-depth.ts';
+import { pauseAndWait, pauseFailureOf, resumeAndWait } from '../../domain/sandbox/pause.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { ADMIN_KEY, ownersOf, type ApiKey, type Owners } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
@@ -81,6 +81,13 @@ interface ConnectRequest {
 
 const isPaused = (sandbox: Sandbox): boolean => shownStateOf(sandbox, Date.now()) === 'paused';
 
+/** Whether a pause that keeps only the files is under way. A resume in the middle would keep the processes after all. */
+const isLosingProcesses = (sandbox: Sandbox): boolean =>
+  lifecycleOf(sandbox).wantsPause &&
+  asksForFilesOnly(sandbox) &&
+  !isFullyPaused(sandbox, Date.now()) &&
+  !pauseFailureOf(sandbox);
+
 /** Resumes a paused sandbox, if the quota has room, or gives a running one at least the timeout. */
 export async function connectSandbox(
   deps: ResumeDeps,
@@ -98,10 +105,12 @@ export async function connectSandbox(
   await deps.volumes?.sizes.requireRoomFor(sandbox);
 
   // To start afresh, a sandbox that may still have its processes first loses them in a deeper pause.
-  const goesDeeper = !memory && (lifecycleOf(sandbox).wantsPause || hasPausedProcesses(sandbox));
+  const goesDeeper =
+    isLosingProcesses(sandbox) ||
+    (!memory && (lifecycleOf(sandbox).wantsPause || hasPausedProcesses(sandbox)));
   const admit = (write: () => Promise<unknown>) =>
     quotas.resuming(keyWhoseQuotaCounts(deps, key, sandbox), sandbox, async () => {
-      if (goesDeeper) await pauseAndWait(sandboxes, sandbox, { memory, waitMs });
+      if (goesDeeper) await pauseAndWait(sandboxes, sandbox, { memory: false, waitMs });
       await write();
     });
   const resumed = await measure('resume', sandbox, () =>
