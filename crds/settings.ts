@@ -175,7 +175,7 @@ export interface BuildSettings {
   readonly images: readonly string[];
   readonly localImages: readonly string[];
   /** The address of ECR's API, where `{region}` stands for the caller's. */
-  readonly ecrEndpoint?: string;
+  readonly ecrEndpoint: string;
   readonly nodeSelector?: Record<string, string>;
   readonly tolerations?: V1Toleration[];
   readonly hostUsers?: boolean;

@@ -29,9 +29,9 @@ export const BuildsSection = section({
   ecrEndpoint: z
     .string()
     .regex(/^https?:\/\/([a-z0-9.-]|\{region\})+(:\d+)?\/?$/, 'must be a URL with no path')
-    .optional()
+    .default('https://api.ecr.{region}.amazonaws.com')
     .describe(
-      "Where the manager gets [ECR's passwords](templates.md#private-images): `https://api.ecr.{region}.amazonaws.com`, or a VPC endpoint. When unset, `fromAWSRegistry` is refused.",
+      "Where the manager gets [ECR's passwords](templates.md#private-images), for `fromAWSRegistry`.",
     ),
   nodeSelector: labels.optional().describe('For the pods of a template built from an image.'),
   tolerations: tolerations.optional().meta({ whole: true, description: 'The same.' }),

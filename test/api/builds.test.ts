@@ -493,7 +493,7 @@ describe('template builds', () => {
     await once(ecr.listen(0, '127.0.0.1'), 'listening');
     const BUILDS = { ...one.env.BUILDS, ecrEndpoint: `http://127.0.0.1:${ecr.address().port}` };
     const third = await aManager({ ...one.env, BUILDS });
-    async function from(awsAccessKeyId, manager = third) {
+    async function from(awsAccessKeyId) {
       const fromImageRegistry = {
         type: 'aws',
         awsAccessKeyId,
@@ -501,12 +501,7 @@ describe('template builds', () => {
         awsRegion: 'eu-west-1',
       };
       return (
-        await start(
-          'app',
-          { fromImage: 'registry.test/team/app', fromImageRegistry },
-          ours,
-          manager,
-        )
+        await start('app', { fromImage: 'registry.test/team/app', fromImageRegistry }, ours, third)
       ).reply;
     }
     const logins = async () =>
@@ -516,7 +511,6 @@ describe('template builds', () => {
       ]);
     const login = (password) => ({ 'registry.test': { username: 'AWS', password } });
     try {
-      expect((await from('KNOWN', one)).body.message).to.include('needs builds.ecrEndpoint');
       expect((await from('OTHER')).body.message).to.include('UnrecognizedClientException');
       expect((await from('KNOWN')).status).to.equal(202);
       const [{ name }] = (await onlySandbox()).spec.template.spec.imagePullSecrets;

@@ -52,12 +52,6 @@ export async function fetchEcrLogin(
   { ecrEndpoint }: BuildSettings,
   keys: AwsKeys,
 ): Promise<ExpiringLogin> {
-  if (!ecrEndpoint) {
-    throw new DomainError(
-      'unsupported',
-      "A login with AWS's keys needs builds.ecrEndpoint in the config",
-    );
-  }
   const url = new URL(ecrEndpoint.replace('{region}', keys.region));
   const { statusCode, body } = await request(url, {
     method: 'POST',
