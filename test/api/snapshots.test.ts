@@ -142,7 +142,7 @@ describe('E2B snapshots', () => {
     for (const [call, cause] of [
       [take(source, { memory: false }, { 'persistent-contents': 'memory' }), 'contradict'],
       [take(source, {}, { ttl: '30d' }), 'snapshot-ttl: must be'],
-      [take(source, { name: 'a,b=c' }), 'name: must be'],
+      [take(source, { name: 'a,b=c' }), 'name: may have only letters'],
       [take(source, { name: pool.name }), 'name of a SandboxSet'],
       [clone('fine', { keys: { image: 'other' } }), 'image cannot be used with a snapshot'],
       [clone('fine', { keys: { 'sandbox-name': 'a', 'sandbox-generate-name': 'b' } }), 'exclude'],

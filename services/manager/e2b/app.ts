@@ -25,7 +25,7 @@ import { snapshotRoutes } from './snapshots.ts';
 import { teamMetricRoutes } from './team-metrics.ts';
 import { identify, measureRequests, trace } from './telemetry-middleware.ts';
 import { telemetryRoutes } from './telemetry.ts';
-import { tagRoutes } from './template-tags.ts';
+import { tagChangeRoutes, tagRoutes } from './template-tags.ts';
 import { templateRoutes, type TemplateRouteDeps } from './templates.ts';
 import { usageRoutes } from './usage.ts';
 import { volumeContentRoutes, volumeRoutes, type VolumeRouteDeps } from './volumes.ts';
@@ -103,6 +103,7 @@ export const routersOf = (deps: ApiDeps) => ({
     eventRoutes(deps),
     webhookRoutes(deps),
     secretRoutes(deps),
+    tagChangeRoutes(deps),
     snapshotRoutes(deps),
     templateRoutes(deps),
     tagRoutes(deps),

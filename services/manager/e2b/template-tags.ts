@@ -99,12 +99,9 @@ function presentAssignment(assignment: TagAssignment) {
   };
 }
 
-/** A template's tags, and the builds that each has had. */
-export function tagRoutes(deps: SharedLookupDeps) {
-  const templateOf = ({ state, params }: ApiContext<'/:id'>) =>
-    requireTemplate(deps, state.key, params.id);
-
-  return newRouter()
+/** Assigning and removing tags. These go before `/templates/:id`, which would take `tags` for an ID. */
+export const tagChangeRoutes = (deps: SharedLookupDeps) =>
+  newRouter()
     .post('/templates/tags', async (ctx) => {
       const { key } = ctx.state;
       const { target, tags } = NewTags.parse(ctx.request.body);
@@ -127,7 +124,14 @@ export function tagRoutes(deps: SharedLookupDeps) {
         builtTags.filter(({ tag }) => tags.includes(tag)),
       );
       ctx.status = 204;
-    })
+    });
+
+/** A template's tags, and the builds that each has had. */
+export function tagRoutes(deps: SharedLookupDeps) {
+  const templateOf = ({ state, params }: ApiContext<'/:id'>) =>
+    requireTemplate(deps, state.key, params.id);
+
+  return newRouter()
     .get('/templates/:id/tags', async (ctx) => {
       ctx.body = (await templateOf(ctx)).tags.map(({ tag, buildId, taggedAtMs }) => ({
         tag,
