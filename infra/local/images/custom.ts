@@ -17,18 +17,23 @@ export interface ImageOptions extends ClusterOptions {
   readonly buildArgs?: Readonly<Record<string, string>>;
 }
 
-/**
- * Builds a Dockerfile, and returns the image's ID.
- * The build arguments DEBIAN_IMAGE, NODE_IMAGE and BASE_IMAGE name the local images to start from.
- */
-export async function buildOnLocalImages(options: ImageOptions): Promise<string> {
+/** The absolute paths of a build's context and its Dockerfile. Throws if either is missing. */
+function locate(options: ImageOptions) {
   const context = path.resolve(options.context);
   const dockerfile = path.resolve(options.dockerfile ?? path.join(context, 'Dockerfile'));
   const stat = (file: string) => statSync(file, { throwIfNoEntry: false });
   if (!stat(context)?.isDirectory())
     throw new Error(`The build context ${context} is not a folder.`);
   if (!stat(dockerfile)?.isFile()) throw new Error(`There is no Dockerfile at ${dockerfile}.`);
+  return { context, dockerfile };
+}
 
+/**
+ * Builds a Dockerfile, and returns the image's ID.
+ * The build arguments DEBIAN_IMAGE, NODE_IMAGE and BASE_IMAGE name the local images to start from.
+ */
+export async function buildOnLocalImages(options: ImageOptions): Promise<string> {
+  const { context, dockerfile } = locate(options);
   const { target } = options;
   const bases = { ...(await baseImages()), BASE_IMAGE: await buildProduct('base') };
   const buildArgs = { ...bases, ...options.buildArgs };
@@ -41,9 +46,9 @@ export async function buildOnLocalImages(options: ImageOptions): Promise<string>
 
 /** Builds a Dockerfile on the local images, loads the image into a running cluster, and returns its reference. */
 export async function buildImage(options: ImageOptions): Promise<string> {
+  const { context } = locate(options);
   const cluster = requireRunning(new Cluster(options));
   const id = await buildOnLocalImages(options);
-  const name = options.target ?? path.basename(path.resolve(options.context));
-  const words = name.toLowerCase().match(/[a-z0-9]+/g);
+  const words = (options.target ?? path.basename(context)).toLowerCase().match(/[a-z0-9]+/g);
   return loadImage(cluster, id, imageRef(words?.join('-') ?? 'image', id));
 }
