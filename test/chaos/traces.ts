@@ -12,8 +12,9 @@ export const NODE_COPIES = `/var/lib/kubelet/plugins/${NAMES.csiDriver}/states`;
 /** A pattern for `pgrep -f` that matches CRIU, and not the script that has it. */
 export const criuPattern = (action: string) => `'/cri[u] (.* )?${action}'`;
 
+// The cgroup `sandbar-criu` is the node's own, and stays from the first save of memory on.
 const LIST = `
-  find /sys/fs/cgroup -name 'sandbar-*' 2>/dev/null | sed 's/^/cgroup /'
+  find /sys/fs/cgroup -name 'sandbar-*' ! -name sandbar-criu 2>/dev/null | sed 's/^/cgroup /'
   pgrep -f ${criuPattern('(dump|restore)')} | sed 's/^/CRIU process /'
   for copy in ${NODE_COPIES}/*/; do [ ! -d $copy ] || [ -e $copy/copy.json ] || echo half-written $copy; done
   cut -d' ' -f2 /proc/mounts | grep /kubelet/pods/ | sed 's/^/mount /'
