@@ -27,10 +27,30 @@ static bool probe_await(int app, short event, int kubelet) {
   return ends[0].revents;
 }
 
+// A connected socket, or -1 with the cause in errno.
+static int probe_connect(const void *address, socklen_t length, int kubelet) {
+  const struct sockaddr *to = address;
+  int app = socket(to->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  int error = connect(app, to, length) ? errno : 0;
+  if (error == EINPROGRESS && probe_await(app, POLLOUT, kubelet)) {
+    getsockopt(app, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+  }
+  if (!error) return app;
+  close(app);
+  errno = error;
+  return -1;
+}
+
+// The same for a port on loopback. The addresses are as in protocol/runtime/tunnel.ts.
+static int probe_connect_loopback(int port, int kubelet) {
+  struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+  int app = probe_connect(&v4, sizeof v4, kubelet);
+  return app < 0 && errno == ECONNREFUSED ? probe_connect(&v6, sizeof v6, kubelet) : app;
+}
+
 int probe_ask(int app, int kubelet, const char *head, const char *host) {
-  int error = 0, status = 502;
-  if (!probe_await(app, POLLOUT, kubelet)) return status;
-  if (getsockopt(app, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) || error) return status;
+  int status = 502;
   if (!*head) return 200;
 
   if (strcasestr(head, "\r\nHost:")) dprintf(app, "%s\r\n", head);
@@ -67,13 +87,17 @@ void probe_answer(int kubelet) {
   inet_ntop(v6 ? AF_INET6 : AF_INET, v6 ? &to.sin6_addr : v4, ip, sizeof ip);
   snprintf(host, sizeof host, v6 ? "[%s]:%d" : "%s:%d", ip, port);
 
-  int status = 502, app = socket(to.sin6_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   bool passes = probes_must_pass();
-  if (!passes && (connect(app, (struct sockaddr *)&to, length) == 0 || errno == EINPROGRESS)) {
+  int status = 502, app = passes ? -1 : probe_connect(&to, length, kubelet);
+  // With our runtime, a server on loopback is reached by the gateway, and so counts as up.
+  bool on_loopback = !passes && app < 0 && errno == ECONNREFUSED && getenv("SANDBAR_INIT_KEY");
+  if (on_loopback) app = probe_connect_loopback(port, kubelet);
+  if (app >= 0) {
     status = probe_ask(app, kubelet, head, host);
+    close(app);
   }
-  close(app);
-  if (passes || probes_must_pass()) status = 200;
+  // The kubelet cannot follow a redirect to loopback, and passes one that it does not follow.
+  if (passes || probes_must_pass() || (on_loopback && status / 100 == 3)) status = 200;
 
   const char *rest = "Content-Length: 0\r\nConnection: close\r\n\r\n";
   if (status / 100 == 2 || status >= 400) {
