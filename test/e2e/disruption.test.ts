@@ -38,7 +38,8 @@ describe('a sandbox whose pod is preempted @long', () => {
     const command = ['sleep', 'infinity'];
     // Both keep apart, or the scheduler of Kubernetes 1.34 would not notice that the rival has gone.
     const affinity = apartFrom({ role: 'rival' });
-    const pool = await (await newPool({ container: { image, command }, pod: { affinity } })).full();
+    // A member would keep the rival from the node as well, and the scheduler would not notice it go.
+    const pool = await newPool({ replicas: 0, container: { image, command }, pod: { affinity } });
     const sandbox = await Sandbox.create(pool.name);
     const object = await sandboxById(sandbox.sandboxId);
     const sum = await sh(sandbox, 'head -c 20000000 /dev/urandom >/work; md5sum /work');
@@ -59,6 +60,7 @@ describe('a sandbox whose pod is preempted @long', () => {
       },
     });
     await isGone(PODS, pod);
+    await until(async () => (await kube.get(PODS, `${namespace}/rival`)).spec.nodeName);
     // Its rival keeps it off the only node.
     const { status } = await when(
       object,
