@@ -137,7 +137,7 @@ describe('shared templates', () => {
     const pools = async () => (await kube.list(SANDBOX_SETS, { namespace: user.name })).items;
     const [pool] = await pools();
     const members = [...manager.deps.sandboxes.all()].filter(
-      ({ metadata }) => metadata.labels[LABEL.pool] === pool.metadata.name,
+      ({ metadata }) => metadata.labels?.[LABEL.pool] === pool.metadata.name,
     );
     expect((await created(user, 'kit')).metadata.uid).to.equal(members[0].metadata.uid);
 

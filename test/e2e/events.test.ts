@@ -37,7 +37,14 @@ describe('the end of a real sandbox', () => {
         async ({ sandboxId }) => {
           // A guarded sandbox would be paused instead.
           const metadata = { annotations: { [ANNOTATION.unguarded]: 'true' } };
-          await evict(await edit(PODS, await podOf(sandboxId), { metadata }));
+          const pod = await edit(PODS, await podOf(sandboxId), { metadata });
+          // The webhook asks for another try when its write to the pod meets someone else's.
+          await until(() =>
+            evict(pod).then(
+              () => true,
+              (error) => (error.status === 429 ? false : Promise.reject(error)),
+            ),
+          );
         },
       ],
     };
