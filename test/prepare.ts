@@ -4,10 +4,12 @@ import { join } from 'node:path';
 import { buildOnLocalImages } from '../infra/local/images/custom.ts';
 import { buildProduct, PROJECT_ROOT } from '../infra/local/images/product.ts';
 import { installQemu, installSystem } from './node/guest/parts.ts';
+import { installChromium } from './support/chromium.ts';
 import { fromRelease } from './upgrade/release.ts';
 
 const buildFolder = (folder: string) => buildOnLocalImages({ context: join(PROJECT_ROOT, folder) });
 
+await installChromium();
 await buildProduct('code-interpreter', { full: true });
 await buildProduct('desktop');
 await buildProduct('mcp-gateway');
