@@ -16,6 +16,7 @@ import { handleErrors } from './errors.ts';
 import { eventRoutes, explainEndedSandboxes } from './events.ts';
 import { keyRoutes } from './keys.ts';
 import { lifetimeRoutes, resumeRoutes, type LifetimeRouteDeps } from './lifetimes.ts';
+import { meRoutes } from './me.ts';
 import { networkRoutes } from './network.ts';
 import { poolRoutes } from './pools.ts';
 import { newRouter, PATH_PREFIX, type RequestState } from './router.ts';
@@ -112,6 +113,7 @@ export const routersOf = (deps: ApiDeps) => ({
     browserRoutes(deps),
     volumeRoutes(deps),
     usageRoutes(deps),
+    meRoutes(deps),
     teamMetricRoutes(deps),
     ...(deps.keys ? [keyRoutes(deps.keys)] : []),
   ],
