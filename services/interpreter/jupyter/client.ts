@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import {
   channelEndpoint,
   decodeMessage,
@@ -103,14 +104,15 @@ export class KernelClient {
     for await (const frames of this.iopub) {
       const message = decodeMessage(this.connection.key, frames);
       const request = this.pending.get(message?.parentId ?? '');
-      if (!message || !request) continue;
-      if (isIdle(message)) {
+      if (message && request && isIdle(message)) {
         this.finishUpTo(request);
-      } else {
-        this.delivering = true;
-        await request.onOutput?.(message);
-        this.delivering = false;
+        continue;
       }
+      this.delivering = true;
+      if (message) await request?.onOutput?.(message);
+      // In a flood neither end ever waits, and ZeroMQ's buffers are freed only when the event loop turns.
+      await setImmediate();
+      this.delivering = false;
     }
   }
 
