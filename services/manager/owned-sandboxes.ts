@@ -3,7 +3,7 @@ import type { Sandbox } from '../../crds/sandbox.ts';
 import { awaitsAdoption, ownerOf } from '../domain/sandbox/claim-record.ts';
 import type { SandboxDeps } from '../domain/sandbox/deps.ts';
 import { findById, idOf, isSameSandbox, isShortId } from '../domain/sandbox/id.ts';
-import { stateOf } from '../domain/sandbox/lifecycle.ts';
+import { isRecycling, isUnclaimed, stateOf } from '../domain/sandbox/lifecycle.ts';
 import { BY_OWNER } from '../domain/sandbox/owner-index.ts';
 import { awaitMove, requireLive, sandboxNotFound } from '../domain/sandbox/wait.ts';
 import { DomainError } from '../platform/errors.ts';
@@ -13,6 +13,18 @@ import type { Owners } from './keys/api-key.ts';
 
 /** What finding a caller's sandbox takes. */
 export type LookupDeps = Pick<SandboxDeps, 'sandboxes' | 'keyring'>;
+
+/** In place of owners, for an operator: every sandbox that is in use, also where no key owns it. */
+export const EVERYONE = Symbol('everyone');
+
+/** Whose sandboxes a call may find. */
+export type Reach = Owners | typeof EVERYONE;
+
+/** Whether a sandbox is one of these owners'. A pool's member is nobody's. */
+export const isInReach = (reach: Reach, sandbox: Sandbox): boolean =>
+  reach === EVERYONE
+    ? !isUnclaimed(sandbox) && !isRecycling(sandbox)
+    : BY_OWNER(sandbox).some((owner) => reach.includes(owner));
 
 /** Whether a sandbox is running or paused, the only two states that callers know. */
 export function isRunningOrPaused(sandbox: Sandbox, now: number): boolean {
@@ -35,7 +47,7 @@ export const liveSandboxesOf = (
  */
 export async function readOwnSandbox(
   { sandboxes, keyring }: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
 ): Promise<Sandbox> {
   if (!findById(sandboxes, id, keyring) && isShortId(id)) {
@@ -44,10 +56,11 @@ export async function readOwnSandbox(
   const known = findById(sandboxes, id, keyring);
   const sandbox = known && (await sandboxes.read(keyOf(known)));
   // A 404 would tell the SDK that it has ended.
-  if (sandbox && awaitsAdoption(sandbox) && owners.some((owner) => owner === ownerOf(sandbox))) {
+  const willOwn = (owner?: string) => owners === EVERYONE || owners.some((each) => each === owner);
+  if (sandbox && awaitsAdoption(sandbox) && willOwn(ownerOf(sandbox))) {
     throw new DomainError('unreachable', `Sandbox '${id}' is still being taken over. Try again`);
   }
-  const isOwn = sandbox && BY_OWNER(sandbox).some((owner) => owners.includes(owner));
+  const isOwn = sandbox && isInReach(owners, sandbox);
   if (!isOwn || !isSameSandbox(sandbox, known)) throw sandboxNotFound(id);
   return sandbox;
 }
@@ -55,7 +68,7 @@ export async function readOwnSandbox(
 /** As `readOwnSandbox`, but a sandbox that has ended is not found. */
 export async function readLiveSandbox(
   deps: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
 ): Promise<Sandbox> {
   const sandbox = await readOwnSandbox(deps, owners, id);
@@ -65,7 +78,7 @@ export async function readLiveSandbox(
 /** As `readLiveSandbox`, for a call that needs the pod. It waits for a sandbox that is being moved. */
 export async function readSettledSandbox(
   deps: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
   waitMs: number,
 ): Promise<Sandbox> {

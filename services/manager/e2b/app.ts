@@ -8,6 +8,7 @@ import type { ForkDeps } from '../use-cases/fork.ts';
 import type { PoolDeps } from '../use-cases/pool.ts';
 import type { StorageUsageDeps } from '../use-cases/storage-usage.ts';
 import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
+import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
@@ -56,19 +57,25 @@ const MISSING_FEATURES: readonly (readonly [RegExp, string])[] = [
   [/^\/access-tokens\b/, 'making access tokens: an API key works as a bearer token'],
   [/^\/unstable\/teams\//, "a team's limits and status: see `GET /api-keys` and `GET /usage`"],
   [/^\/unstable\/sandboxes\//, "a sandbox's record: see `GET /events/sandboxes/{id}`"],
-  [/^\/(admin|nodes)\b/, "E2B's routes for operators: use `sandbar` and `kubectl`"],
+  [/^\/nodes\b/, "E2B's routes for nodes: see `GET /admin/overview`, and use `kubectl`"],
+  [/^\/admin\/teams\/[^/]+\/api-keys\b/, 'this route of keys: use `/api-keys` with `teamName`'],
+  [
+    /^\/admin\/teams\/[^/]+\/(sandboxes|builds)\b/,
+    "ending all of a team's work in one call: see `GET /admin/sandboxes?team=`",
+  ],
 ];
 
 /** Answers every request that no route took. A missing feature is 501, since SDKs hide a 404. */
-const answerUnrouted: Middleware = (ctx) => {
+const answerUnrouted: Middleware<RequestState> = (ctx) => {
   const path = ctx.path.replace(/^\/v\d+(?=\/)/, '');
+  if (/^\/admin(\/|$)/.test(path)) requireAdmin(ctx.state.key);
   const feature = MISSING_FEATURES.find(([pattern]) => pattern.test(path))?.[1];
   if (feature) throw new DomainError('unsupported', `Sandbar does not support ${feature}`);
   throw new DomainError('notFound', `Sandbar has no route ${ctx.method} ${ctx.path}`);
 };
 
 /** A path up to the end of the sandbox's ID in it. */
-const UP_TO_SANDBOX_ID = /^(\/v2|\/events)?\/(sandboxes|browser)\/[^/]+/;
+const UP_TO_SANDBOX_ID = /^(\/v2|\/events|\/team|\/admin)?\/(sandboxes|browser)\/[^/]+/;
 
 /** Gives a request its signal, and takes OpenKruise's prefix and the client ID off its path. */
 const prepareState: Middleware<RequestState> = (ctx, next) => {
@@ -119,6 +126,11 @@ export const routersOf = (deps: ApiDeps) => ({
   ],
 });
 
+/** Makes each router under `/team` and `/admin`. */
+export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
+  // One on each line.
+];
+
 /** The E2B REST API. */
 export function createE2bApp(deps: ApiDeps) {
   const { open, keyed } = routersOf(deps);
@@ -130,6 +142,7 @@ export function createE2bApp(deps: ApiDeps) {
   for (const router of open) app.use(router.routes());
   app.use(authenticate(deps)).use(trace).use(json).use(explainEndedSandboxes(deps.history));
   for (const router of keyed) app.use(router.routes());
+  for (const routerOf of VIEW_ROUTERS) app.use(routerOf(deps).routes() as Middleware);
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));
   return app.use(answerUnrouted);
 }

@@ -1,0 +1,35 @@
+// Which sandboxes a scope has.
+import type { Sandbox } from '../../../crds/sandbox.ts';
+import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
+import { ownerOf, ownerTeamOf } from '../../domain/sandbox/claim-record.ts';
+import { BY_OWNER } from '../../domain/sandbox/owner-index.ts';
+import { sandboxNotFound } from '../../domain/sandbox/wait.ts';
+import { EVERYONE, readOwnSandbox, type LookupDeps, type Reach } from '../owned-sandboxes.ts';
+import type { Scope } from './scope.ts';
+
+/** The team of a sandbox's key. For one that no key owns, it is the namespace. */
+export const teamOfSandbox = (sandbox: Sandbox): string =>
+  ownerTeamOf(sandbox) ??
+  (ownerOf(sandbox) === ADMIN_KEY_ID ? ADMIN_TEAM_NAME : sandbox.metadata.namespace);
+
+/** The ID of the API key that owns a sandbox. Undefined for one that was claimed through Kubernetes. */
+export const owningKeyOf = (sandbox: Sandbox): string | undefined => BY_OWNER(sandbox)[0];
+
+/** Whose sandboxes the use cases are to find for a scope. */
+export const reachOf = (scope: Scope): Reach => (scope.name === 'admin' ? EVERYONE : scope.owners);
+
+/**
+ * Finds one sandbox within a scope. It may have ended, as long as its Sandbox is there. One outside
+ * the scope answers as a missing one does, with `UnknownSandbox`.
+ */
+export async function readScopedSandbox(
+  deps: LookupDeps,
+  scope: Scope,
+  id: string,
+): Promise<Sandbox> {
+  const sandbox = await readOwnSandbox(deps, reachOf(scope), id);
+  const isOfOtherTeam =
+    scope.name === 'admin' && scope.team && scope.team !== teamOfSandbox(sandbox);
+  if (isOfOtherTeam) throw sandboxNotFound(id);
+  return sandbox;
+}
