@@ -5,6 +5,7 @@ export const PORTS = {
   controller: { webhook: 9443, probes: 8081, metrics: 8443 },
   nodeAgent: { control: 7443, probes: 8081, metrics: 9902 },
   egress: { tunnel: 7444, probes: 8081, metrics: 9902 },
+  console: { web: 8090, probes: 8081, metrics: 9902 },
   sandbox: { redirect: 49981, probes: 49982, runtime: 49983, interpreter: 49999, mcp: 50005 },
   volumeServer: { content: 7445 },
   store: { s3: 8333 },

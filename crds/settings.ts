@@ -13,6 +13,7 @@ const timeoutSeconds = positive.max(MAX_TIMER_SECONDS);
 const waitSeconds = z.coerce.number().int().min(0).max(MAX_TIMER_SECONDS);
 const requiredList = z.string().transform((text) => text.split(',').filter(Boolean));
 const list = requiredList.prefault('');
+const httpUrl = z.url({ protocol: /^https?$/ }).transform((url) => new URL(url));
 /** JSON that infra made from a checked config, so it is not checked again. */
 const json = <T>() => z.string().transform((text): T => JSON.parse(text));
 
@@ -151,7 +152,7 @@ export const RedisSettings = z.object({
 export type RedisSettings = z.output<typeof RedisSettings>;
 
 /** How long a stopping replica still takes new connections, while Services stop sending them. */
-export const DEFAULT_LINGER_SECONDS = { manager: 5, gateway: 5, egress: 2 } as const;
+export const DEFAULT_LINGER_SECONDS = { manager: 5, gateway: 5, egress: 2, console: 2 } as const;
 
 /**
  * The least time from a replica's start until it is ready. In that time a node agent lets the new
@@ -328,6 +329,19 @@ export const EgressSettings = z.object({
   PROVIDER_TLS_SECRET: z.string().optional(),
 });
 export type EgressSettings = z.output<typeof EgressSettings>;
+
+export const ConsoleSettings = z.object({
+  ...ProcessSettings.shape,
+  ...ServerTlsSettings.shape,
+  /** Its public address. Without one, it is reached only through a forwarded port. */
+  CONSOLE_URL: httpUrl.optional(),
+  MANAGER_URL: httpUrl,
+  GATEWAY_URL: httpUrl,
+  PAGES_DIR: name.default('/opt/sandbar/console'),
+  SESSION_SECRET_FILE: name.default('/etc/sandbar/session/secret'),
+  LINGER_SECONDS: waitSeconds.default(DEFAULT_LINGER_SECONDS.console),
+});
+export type ConsoleSettings = z.output<typeof ConsoleSettings>;
 
 export const NodeAgentSettings = z.object({
   ...ProcessSettings.shape,

@@ -27,6 +27,16 @@ export const LISTENERS = {
     stallMs: 5 * MINUTE,
     idleMs: 620 * SECOND,
   },
+  console: {
+    ...DEFAULT_LISTENER_LIMITS,
+    connections: 4096,
+    headMs: MINUTE,
+    // A browser sends the cookies of the whole domain too, which any sandbox's page can add to.
+    headBytes: 64 * KiB,
+    requestMs: 60 * MINUTE,
+    stallMs: 5 * MINUTE,
+    idleMs: 620 * SECOND,
+  },
   webhook: { ...DEFAULT_LISTENER_LIMITS, connections: 4096, idleMs: 2 * MINUTE },
   probes: DEFAULT_LISTENER_LIMITS,
   metrics: DEFAULT_LISTENER_LIMITS,
