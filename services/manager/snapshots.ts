@@ -11,6 +11,7 @@ import { EnvVars } from '../domain/sandbox/annotation-limits.ts';
 import { blueprintOf, resolveBlueprint, tryResolveBlueprint } from '../domain/sandbox/blueprint.ts';
 import { allowEmptyInClones, mayStartEmpty, restoresMemory } from '../domain/sandbox/checkpoint.ts';
 import {
+  claimOf,
   hasSignedMounts,
   mountsOf,
   openEnvVars,
@@ -34,6 +35,8 @@ const SnapshotRecord = z.object({
   keyVersion: z.int(),
   envVars: z.string(),
   mounts: z.string().optional(),
+  /** Those of its source. */
+  ancestors: z.array(z.string()).optional(),
 });
 type SnapshotRecord = z.output<typeof SnapshotRecord>;
 
@@ -64,7 +67,25 @@ export function newSnapshotRecord(
   const mounts = hasSignedMounts(keyring, source)
     ? key.seal(JSON.stringify(mountsOf(source)), `mounts of ${sealContext(checkpoint)}`)
     : undefined;
-  return { version: 1, tag, takenAtMs: Date.now(), keyVersion: key.version, envVars, mounts };
+  const ancestors = claimOf(source)?.ancestors;
+  return {
+    version: 1,
+    tag,
+    takenAtMs: Date.now(),
+    keyVersion: key.version,
+    envVars,
+    mounts,
+    ancestors,
+  };
+}
+
+/** How many generations a clone remembers, so that it can name those that are gone. */
+const MAX_ANCESTORS = 20;
+
+/** The IDs of what a snapshot comes from, its source first. */
+export function ancestorsOfSnapshot({ checkpoint, ancestors = [] }: Snapshot): string[] {
+  const source = checkpoint.metadata.annotations?.[ANNOTATION.sandboxId];
+  return source ? [source, ...ancestors] : [];
 }
 
 /** When the call that made a snapshot's Checkpoint began, or 0. */
@@ -239,6 +260,11 @@ export async function toCloneRequest(
   const clone: CloneSource = {
     template: { ...template, spec },
     checkpointId: snapshot.id,
+    // A fork's snapshot is not kept, so its children come straight from its source.
+    ancestors: [...(fork ? [] : [snapshot.id]), ...ancestorsOfSnapshot(snapshot)].slice(
+      0,
+      MAX_ANCESTORS,
+    ),
     warmPool,
     restoresMemory: wantsMemory,
     state: isFilesOnly ? undefined : saved,

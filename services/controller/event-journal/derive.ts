@@ -4,7 +4,13 @@ import { LABEL } from '../../../crds/labels.ts';
 import type { Loss, Sandbox } from '../../../crds/sandbox.ts';
 import type { LifecycleEvent, SandboxSummary } from '../../domain/events/event.ts';
 import { callerRulesOf } from '../../domain/network/caller-rules.ts';
-import { claimedAtMs, requireClaim } from '../../domain/sandbox/claim-record.ts';
+import {
+  claimedAtMs,
+  claimOf,
+  ownerOf,
+  ownerTeamOf,
+  requireClaim,
+} from '../../domain/sandbox/claim-record.ts';
 import { deadlineMsOf } from '../../domain/sandbox/deadlines.ts';
 import { forcedPauseOf } from '../../domain/sandbox/forced-pause.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
@@ -21,6 +27,8 @@ import { conditionOf } from '../../platform/kube/conditions.ts';
 /** Larger metadata is left out, since each event repeats it. */
 const MAX_METADATA_BYTES = 4096;
 const MAX_TEXT_CHARS = 1024;
+/** The longest name in Kubernetes. */
+const MAX_NAME_CHARS = 253;
 
 /** An event before it is recorded. */
 export type EventDraft = Omit<LifecycleEvent, 'sequence' | 'id' | 'keepDays'>;
@@ -41,6 +49,20 @@ function deadlineOf(sandbox: Sandbox) {
   return { deadlineMs, endsAtDeadline: shutdownAtMs(sandbox) <= deadlineMs };
 }
 
+/** Whose a sandbox is, and where it comes from. Whoever edits a Sandbox can write anything there. */
+const originOf = (sandbox: Sandbox) => ({
+  owner: ownerOf(sandbox)?.slice(0, MAX_NAME_CHARS),
+  team: ownerTeamOf(sandbox) ?? sandbox.metadata.namespace,
+  parent: claimOf(sandbox)?.ancestors?.[0]?.slice(0, MAX_NAME_CHARS),
+});
+
+/** A summary with the pod that its sandbox has now, if it has one. */
+function withPod(summary: SandboxSummary, { status }: Sandbox): SandboxSummary {
+  const { podUID: uid, nodeName: node } = status?.podInfo ?? {};
+  const isNamed = uid && node && Math.max(uid.length, node.length) <= MAX_NAME_CHARS;
+  return isNamed ? { ...summary, pod: { uid, node } } : summary;
+}
+
 function created(sandbox: Sandbox): EventDraft {
   const { metadata } = requireClaim(sandbox);
   const main = sandbox.spec.template?.spec?.containers?.[0];
@@ -54,6 +76,7 @@ function created(sandbox: Sandbox): EventDraft {
     uid: sandbox.metadata.uid,
     sandboxId: idOf(sandbox),
     template,
+    ...originOf(sandbox),
     cpus: size('cpu', 1),
     memoryMb: size('memory', 2 ** 20),
     startedAtMs: claimedAtMs(sandbox),
@@ -156,7 +179,7 @@ export function deriveEvents(
   now: number,
 ): EventDraft[] {
   const end = endOf(sandbox, isDeleted, now);
-  if (end) return last ? [{ type: 'killed', ...end, sandbox: last }] : [];
+  if (end) return last ? [{ type: 'killed', ...end, sandbox: withPod(last, sandbox) }] : [];
   // A clone is claimed before its restore, and its caller may yet get another in its place.
   if (!last && lifecycleOf(sandbox).kind === 'starting') return [];
   const drafts = last ? [] : [created(sandbox)];
@@ -164,7 +187,7 @@ export function deriveEvents(
     const draft = nextOf(drafts.at(-1)?.sandbox ?? last!, sandbox, now);
     if (draft) drafts.push(draft);
   }
-  return drafts;
+  return drafts.map((draft) => ({ ...draft, sandbox: withPod(draft.sandbox, sandbox) }));
 }
 
 /** The last event of a sandbox whose deletion nobody saw. */

@@ -3,24 +3,18 @@ import type { ForcedPauseReason } from '../../../crds/pause.ts';
 import type { EndReason, Loss } from '../../../crds/sandbox.ts';
 import type { Keyring } from '../../platform/crypto/keyring.ts';
 import { DAY_MS } from '../../platform/duration.ts';
+import type { EventType } from '../../protocol/api/history.ts';
 
-/** The types of lifecycle event, without E2B's prefix. */
-export const EVENT_TYPES = [
-  'created',
-  'updated',
-  'paused',
-  'resumed',
-  'moved',
-  'checkpointed',
-  'out_of_memory',
-  'memory_lost',
-  'files_lost',
-  'killed',
-] as const;
-export type EventType = (typeof EVENT_TYPES)[number];
+export { EVENT_TYPES, type EventType } from '../../protocol/api/history.ts';
 
 /** Why a sandbox ended. */
 type KillReason = EndReason | 'timeout' | 'start_failed';
+
+/** A pod that a sandbox has had. Its last logs and metrics are kept under these two. */
+export interface PodRef {
+  readonly uid: string;
+  readonly node: string;
+}
 
 /** A sandbox as an event left it. Its next event follows from how it differs from this. */
 export interface SandboxSummary {
@@ -28,6 +22,13 @@ export interface SandboxSummary {
   readonly uid: string;
   readonly sandboxId: string;
   readonly template: string;
+  /** The ID of its API key, and that key's team. Older events lack both. */
+  readonly owner?: string;
+  readonly team?: string;
+  /** The ID of the sandbox that it was forked from, or of the snapshot that it started from. */
+  readonly parent?: string;
+  /** The last pod that it had. */
+  readonly pod?: PodRef;
   /** Left out when it is too large. */
   readonly metadata?: Readonly<Record<string, string>>;
   /** What is stored in place of `metadata`, as `<key version>.<sealed JSON>`. Older events lack it. */

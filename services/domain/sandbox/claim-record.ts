@@ -44,6 +44,8 @@ const ClaimRecord = z.object({
   mountsMac: z.string().optional(),
   /** Only for a member that was taken for a clone: the Checkpoint whose files and processes replace its own. */
   replacedFrom: z.string().optional(),
+  /** Only for a clone: the IDs of the snapshots and sandboxes that it comes from, its parent first. */
+  ancestors: z.array(z.string()).optional(),
   /** Only for a claim that OpenKruise made, whose token and ID cannot be derived. */
   adopted: z
     .object({ sealedToken: z.string().optional(), idMac: z.string().optional() })

@@ -30,6 +30,7 @@ export interface CloneSource {
   /** With none, as for a build's first step, it starts with only its image. */
   readonly checkpointId?: string;
   readonly template: SandboxTemplate;
+  readonly ancestors?: ClaimRecord['ancestors'];
   /** The snapshot's own pool, whose members have been restored already. */
   readonly warmPool?: Pool;
   /** `true` demands the Checkpoint's processes, and `false` takes only its files. @default if they can be had */
@@ -190,6 +191,7 @@ export function claimPatch(
     httpsPorts: request.httpsPorts,
     workloadTokens: request.workloadTokens,
     replacedFrom: clone?.checkpointId,
+    ancestors: request.clone?.ancestors,
     ...(request.mounts?.length && { mounts: [...request.mounts], team: request.namespace }),
   };
   if (record.mounts) record.mountsMac = mountsMac(key, member, record);
