@@ -25,8 +25,5 @@ const settings = ConsoleSettings.parse({
 // The same at each start, so that a restart signs nobody out.
 const sessionSecret = createHash('sha256').update(`console ${E2B_API_KEY}`).digest();
 const listen = { host: '127.0.0.1', port: Number(values.port) };
-const { port } = await startConsole(settings, sessionSecret, listen, (ctx, next) => {
-  ctx.state.credential = { 'x-api-key': E2B_API_KEY };
-  return next();
-});
+const { port } = await startConsole(settings, sessionSecret, listen);
 console.log(`http://dev.${LOOPBACK_CONSOLE_HOST}:${port}`);

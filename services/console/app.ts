@@ -1,20 +1,23 @@
-import Koa, { type Middleware } from 'koa';
+import Koa from 'koa';
 import { log } from '../platform/telemetry/log.ts';
 import { proxyApi } from './api-proxy.ts';
 import { handleErrors } from './errors.ts';
 import { requireOwnHost, setSecurityHeaders } from './origin.ts';
 import { servePages } from './pages.ts';
+import { refuseCrossSite } from './session/cross-site.ts';
+import { signInRoutes } from './session/routes.ts';
 import type { ConsoleDeps, ConsoleState } from './state.ts';
 import { observeRequests } from './telemetry.ts';
 
-/** The console's routes. `signIn` finds a request's credential. */
-export function createConsoleApp(deps: ConsoleDeps, signIn?: Middleware<ConsoleState>) {
+/** The console's routes. */
+export function createConsoleApp(deps: ConsoleDeps) {
   const app = new Koa<ConsoleState>();
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));
   app.use(observeRequests).use(setSecurityHeaders).use(handleErrors);
   app.use(requireOwnHost(deps.settings.CONSOLE_URL));
 
-  if (signIn) app.use(signIn);
+  const { router, useSession } = signInRoutes(deps);
+  app.use(refuseCrossSite).use(router.routes()).use(useSession);
 
   app.use(proxyApi(deps));
 

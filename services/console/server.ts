@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { createServer, ServerResponse, type RequestListener, type Server } from 'node:http';
 import type { AddressInfo, ListenOptions, Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Middleware } from 'koa';
 import { SERVER_CERTIFICATES } from '../../crds/names.ts';
 import type { ConsoleSettings } from '../../crds/settings.ts';
 import { certificateIn } from '../platform/crypto/tls-files.ts';
@@ -10,7 +9,6 @@ import { createLimitedServer } from '../platform/http/listeners.ts';
 import { acceptTlsToo } from '../platform/http/optional-tls.ts';
 import { LISTENERS } from '../protocol/listeners.ts';
 import { createConsoleApp } from './app.ts';
-import type { ConsoleState } from './state.ts';
 import { Upstream } from './upstream.ts';
 
 /** A running replica of the console. */
@@ -41,7 +39,6 @@ export async function startConsole(
   settings: ConsoleSettings,
   sessionSecret: Buffer,
   listen: ListenOptions,
-  signIn?: Middleware<ConsoleState>,
 ): Promise<ConsoleServer> {
   const certificate = settings.SERVER_TLS_DIR ? certificateIn(settings.SERVER_TLS_DIR) : undefined;
   const upstream = (name: 'manager' | 'gateway', url: URL) => {
@@ -50,7 +47,7 @@ export async function startConsole(
   };
   const manager = upstream('manager', settings.MANAGER_URL);
   const gateway = upstream('gateway', settings.GATEWAY_URL);
-  const app = createConsoleApp({ settings, manager, gateway, sessionSecret }, signIn);
+  const app = createConsoleApp({ settings, manager, gateway, sessionSecret });
 
   const listener: RequestListener = app.callback();
   const server = createLimitedServer(LISTENERS.console, (options) =>

@@ -21,6 +21,7 @@ const ROUTES = {
   'GET /.well-known/jwks.json': NOTHING_OWNED,
   'POST /internal/resume': NOTHING_OWNED,
   'GET /teams': LIST,
+  'GET /team/me': LIST,
   // The tests of storage quotas try this with another team's key.
   'GET /usage': {},
   // The tests of events try these with another team's key.
