@@ -42,11 +42,17 @@ export default defineConfig(
             'CallExpression[callee.property.name=/^(test|exec)$/] Identifier[name="reason"]',
           message: 'Do not decide by how a reason is spelled: look it up, as in crds/reasons.ts.',
         },
+        {
+          selector:
+            ':matches(Identifier, JSXIdentifier)[name=/^(dangerouslySetInnerHTML|innerHTML|outerHTML|insertAdjacentHTML|srcdoc)$/]',
+          message: 'Render it as text. The console never turns a string into markup.',
+        },
       ],
     },
   },
   {
-    files: ['{bench,crds,infra,services}/**/*.ts'],
+    files: ['{bench,crds,infra,services}/**/*.{ts,tsx}'],
+    ignores: ['**/vite.config.ts'],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       '@typescript-eslint/await-thenable': 'error',

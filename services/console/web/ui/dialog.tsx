@@ -1,0 +1,91 @@
+import { useMutation } from '@tanstack/preact-query';
+import { X } from 'lucide-preact';
+import type { ComponentChildren } from 'preact';
+import { useId, useLayoutEffect, useRef } from 'preact/hooks';
+import { refresh } from '../api/hooks.ts';
+import { Button, IconButton } from './button.tsx';
+import { Notice } from './states.tsx';
+import { createStore } from './store.ts';
+
+interface DialogProps {
+  title: string;
+  description?: ComponentChildren;
+  onClose: () => void;
+  children?: ComponentChildren;
+}
+
+/** A modal dialog, open for as long as it is rendered. */
+export function Dialog({ title, description, onClose, children }: DialogProps) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  useLayoutEffect(() => {
+    const element = dialog.current!;
+    element.showModal();
+    // Closing, unlike removing, gives the focus back to what opened it.
+    return () => element.close();
+  }, []);
+
+  return (
+    <dialog ref={dialog} aria-labelledby={id} onClose={onClose}>
+      <h2 id={id}>{title}</h2>
+      {description && <p class="dialog-description">{description}</p>}
+      {children}
+      <span class="dialog-close">
+        <IconButton icon={X} label="Close" onClick={onClose} />
+      </span>
+    </dialog>
+  );
+}
+
+interface FormDialogProps extends DialogProps {
+  /** The verb on the button. */
+  submitLabel: string;
+  danger?: boolean;
+  /** If it throws, the dialog shows the error and stays. Otherwise it closes, and the screen is read again. */
+  onSubmit: (form: FormData) => Promise<unknown>;
+}
+
+export function FormDialog({ submitLabel, danger, onSubmit, children, ...rest }: FormDialogProps) {
+  const submission = useMutation({ mutationFn: onSubmit, onSuccess: () => void refresh() });
+  return (
+    <Dialog {...rest}>
+      <form
+        class="stack"
+        onSubmit={(event) => {
+          event.preventDefault();
+          if (submission.isPending) return;
+          submission.mutate(new FormData(event.currentTarget), { onSuccess: rest.onClose });
+        }}
+      >
+        {children}
+        {submission.error && <Notice tone="danger">{submission.error.message}</Notice>}
+        <div class="dialog-actions">
+          <Button onClick={rest.onClose}>Cancel</Button>
+          <Button type="submit" variant={danger ? 'danger' : 'primary'} busy={submission.isPending}>
+            {submitLabel}
+          </Button>
+        </div>
+      </form>
+    </Dialog>
+  );
+}
+
+interface Confirmation {
+  /** A question, such as "Delete this volume?". */
+  title: string;
+  /** What will be lost. */
+  description: ComponentChildren;
+  submitLabel: string;
+  onSubmit: () => Promise<unknown>;
+}
+
+const pending = createStore<Confirmation | undefined>(undefined);
+
+/** Asks before a destructive act, and then does it. The focus starts on Cancel. */
+export const confirmThen = (confirmation: Confirmation) => pending.set(confirmation);
+
+export function Confirmations() {
+  const confirmation = pending.use();
+  if (!confirmation) return null;
+  return <FormDialog danger {...confirmation} onClose={() => pending.set(undefined)} />;
+}

@@ -1,0 +1,19 @@
+import type { SandboxRow, SandboxState as State } from '../../../protocol/api/sandboxes.ts';
+import { Badge, type Tone } from './badge.tsx';
+
+export const STATE_LOOKS: Record<State, { label: string; tone: Tone }> = {
+  starting: { label: 'Starting', tone: 'accent' },
+  running: { label: 'Running', tone: 'success' },
+  paused: { label: 'Paused', tone: 'warning' },
+  ended: { label: 'Ended', tone: 'neutral' },
+};
+
+/** A sandbox's state as a badge, with the depth of its pause. */
+export function SandboxState({ sandbox }: { sandbox: Pick<SandboxRow, 'state' | 'pauseDepth'> }) {
+  const { label, tone } = STATE_LOOKS[sandbox.state];
+  return (
+    <Badge tone={tone} dot>
+      {sandbox.pauseDepth ? `${label} · ${sandbox.pauseDepth.toLowerCase()}` : label}
+    </Badge>
+  );
+}
