@@ -57,6 +57,13 @@ export function parseObjectName(text: string): string {
   throw new InvalidArgumentError('A name has only lower-case letters, digits, "-" and ".".');
 }
 
+/** Parses a duration into whole seconds, as the API takes them. */
+export function parseSeconds(text: string): number {
+  const ms = parseDurationMs(text);
+  if (ms <= YEAR_MS) return Math.ceil(ms / 1000);
+  throw new InvalidArgumentError('Give a duration such as 90s or 1h30m, up to a year.');
+}
+
 /** Parses a duration into milliseconds, with Infinity for `0`. */
 export function parseTimeLimit(text: string): number {
   const ms = parseDurationMs(text);
@@ -64,31 +71,61 @@ export function parseTimeLimit(text: string): number {
   throw new InvalidArgumentError('Give a duration such as 90s or 1h30m, up to a year, or 0.');
 }
 
-/**
- * Begins a verb on the sandboxes or pools of one cluster, with the options that say which, and its
- * examples.
- */
-export function clusterCommand(
-  name: string,
-  description: string,
-  examples: readonly string[],
-): Command {
-  const where = [
-    new Option('-n, --namespace <name>', "the namespace (default: the context's)").argParser(
-      parseObjectName,
-    ),
-    contextOption(),
-    new Option('--kubeconfig <file>', 'where --context is (default: $KUBECONFIG, ~/.kube/config)'),
-    nameOption(),
-  ];
-  const command = new Command(name)
-    .description(description)
-    .optionsGroup('Options:')
-    .helpOption('-h, --help', 'show this')
-    .addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
-  for (const option of where) command.addOption(option.helpGroup('Where:'));
-  return command;
+/** Begins a verb on one cluster, with its examples and the options that say where. */
+const commandWith =
+  (where: () => Option[]) => (name: string, description: string, examples: readonly string[]) => {
+    const command = new Command(name)
+      .description(description)
+      .optionsGroup('Options:')
+      .helpOption('-h, --help', 'show this')
+      .addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
+    for (const option of where()) command.addOption(option.helpGroup('Where:'));
+    return command;
+  };
+
+const clusterOptions = () => [
+  contextOption(),
+  new Option('--kubeconfig <file>', 'where --context is (default: $KUBECONFIG, ~/.kube/config)'),
+  nameOption(),
+];
+
+/** Begins a verb that works on Kubernetes objects. */
+export const clusterCommand = commandWith(() => [
+  new Option('-n, --namespace <name>', "the namespace (default: the context's)").argParser(
+    parseObjectName,
+  ),
+  ...clusterOptions(),
+]);
+
+function parseApiUrl(text: string): string {
+  if (URL.canParse(text) && /^https?:\/\/[^?#@]+$/.test(text)) return text.replace(/\/+$/, '');
+  throw new InvalidArgumentError('Give an address such as https://api.sandbar.example.com.');
 }
+
+/** Begins a verb that works through the manager's API. */
+export const apiCommand = commandWith(() => [
+  ...clusterOptions(),
+  new Option('--api <url>', 'the API of an install, with the key in $E2B_API_KEY')
+    .argParser(parseApiUrl)
+    .conflicts(['context', 'kubeconfig', 'name']),
+]);
+
+/** `--team`, which narrows a verb to one team. */
+export const teamOption = (meaning = "only this team's") =>
+  new Option('--team <name>', meaning).argParser(parseObjectName);
+
+/** `--limit`, for a verb that lists. */
+export const limitOption = (byDefault: number, most: number) =>
+  new Option('--limit <count>', `how many to show, up to ${most}`)
+    .argParser(integerBetween(1, most))
+    .default(byDefault);
+
+/** The arguments of a verb that acts on each of several sandboxes. */
+export const sandboxesArgument = (meaning: string) =>
+  new Argument('<sandboxes...>', meaning).argParser((word, earlier: string[] = []) => [
+    ...earlier,
+    parseObjectName(word),
+  ]);
 
 /** What a user may call each kind of object, as with kubectl. */
 export const KIND_SPELLINGS = {

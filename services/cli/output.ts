@@ -1,6 +1,7 @@
 // All that the CLI prints: results on stdout, notes and errors on stderr, tables, and progress.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type Backoff } from '../platform/async/retry.ts';
+import { messageOf } from '../platform/errors.ts';
 
 /** What a terminal acts on, and what reorders or hides the text around it. */
 const UNSAFE_CHARACTERS = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
@@ -44,6 +45,40 @@ export function printError(message: string): void {
   process.exitCode ||= 1;
 }
 
+/** Prints CSV: as it is into a file or a pipe, and safe to show on a terminal. */
+export function printCsv(csv: string): void {
+  const text = process.stdout.isTTY ? terminalSafeLines(csv.replaceAll('\r\n', '\n')) : csv;
+  console.log(text.replace(/\n$/, ''));
+}
+
+/** Prints one item of a stream: a line of JSON for `-o json`, else `line`. */
+export const printItem = ({ output }: OutputOptions, value: unknown, line: string): void =>
+  console.log(terminalSafe(output === 'json' ? JSON.stringify(value) : line));
+
+/**
+ * Does `act` for each sandbox, and goes on after a failure. `act` returns the sandbox's ID, and `done`
+ * is the word for what it did.
+ */
+export async function actOnEach(
+  options: OutputOptions,
+  sandboxes: readonly string[],
+  done: string,
+  act: (sandbox: string) => Promise<string>,
+): Promise<void> {
+  const ids: string[] = [];
+  const failed: { sandbox: string; message: string }[] = [];
+  for (const sandbox of new Set(sandboxes)) {
+    try {
+      ids.push(await act(sandbox));
+    } catch (error) {
+      failed.push({ sandbox, message: messageOf(error) });
+    }
+  }
+  const lines = ids.map((id) => `${id} ${done}`);
+  printResult(options, { [done]: ids, failed }, lines);
+  for (const { message } of failed) printError(message);
+}
+
 /** A table's columns: each heading, and how to get its cell from a row. */
 export type Columns<Row> = Readonly<Record<string, (row: Row) => string | number | null>>;
 
@@ -68,6 +103,23 @@ export function formatTable<Row>(columns: Columns<Row>, rows: readonly Row[]): s
       .trimEnd(),
   );
 }
+
+/** Prints `value` as JSON or `rows` as a table. With no rows, it says on stderr that there are no `what`. */
+export function printTable<Row>(
+  options: OutputOptions,
+  value: unknown,
+  { columns, rows, what }: { columns: Columns<Row>; rows: readonly Row[]; what: string },
+): void {
+  printResult(options, value, rows.length > 0 ? formatTable(columns, rows) : []);
+  if (rows.length === 0 && options.output !== 'json') printNote(`No ${what}.`);
+}
+
+/** The start of a key's ID, which `sandbar keys` takes for the whole. */
+export const shortKeyId = (id: string): string => id.slice(0, 8);
+
+/** An owner in a table: its name, or its ID once it has been deleted. */
+export const ownerLabel = ({ id, name }: { id: string; name?: string }): string =>
+  name ?? shortKeyId(id);
 
 /** A length of time in its two largest units, such as `4m12s`. */
 export function formatDuration(ms: number): string {

@@ -12,7 +12,22 @@ const GROUPS: Readonly<Record<string, Readonly<Record<string, Load>>>> = {
     cp: async () => (await import('./commands/cp.ts')).cpCommand(),
     restart: async () => (await import('./commands/restart.ts')).restartCommand(),
     explain: async () => (await import('./commands/explain.ts')).explainCommand(),
+    pause: async () => (await import('./commands/pause.ts')).pauseCommand(),
+    resume: async () => (await import('./commands/pause.ts')).resumeCommand(),
+    fork: async () => (await import('./commands/snapshot.ts')).forkCommand(),
+    snapshot: async () => (await import('./commands/snapshot.ts')).snapshotCommand(),
     kill: async () => (await import('./commands/kill.ts')).killCommand(),
+  },
+  'Watching and accounting:': {
+    top: async () => (await import('./commands/top.ts')).topCommand(),
+    events: async () => (await import('./commands/history.ts')).eventsCommand(),
+    logs: async () => (await import('./commands/history.ts')).logsCommand(),
+    audit: async () => (await import('./commands/history.ts')).auditCommand(),
+    usage: async () => (await import('./commands/usage.ts')).usageCommand(),
+  },
+  'Teams and keys:': {
+    teams: async () => (await import('./commands/teams.ts')).teamsCommand(),
+    keys: async () => (await import('./commands/keys.ts')).keysCommand(),
   },
   'Pools and updates:': {
     scale: async () => (await import('./commands/pools.ts')).scaleCommand(),
@@ -56,9 +71,9 @@ export async function program(verb?: string): Promise<Command> {
 }
 
 /** A flag that may precede the verb, and whose value is the next word. */
-const GLOBAL_FLAG = /^(-n|--(namespace|context|kubeconfig|name))$/;
+const GLOBAL_FLAG = /^(-n|--(namespace|context|kubeconfig|name|api))$/;
 /** The same with its value in the word, as in `-nteam` or `--context=prod`. */
-const GLOBAL_FLAG_WITH_VALUE = /^(-n.|--(namespace|context|kubeconfig|name)=)/s;
+const GLOBAL_FLAG_WITH_VALUE = /^(-n.|--(namespace|context|kubeconfig|name|api)=)/s;
 /** What follows one of these words is another program's, and is left as it is. */
 const ENDS_OUR_ARGUMENTS = ['--', 'kubectl', 'via-domain'];
 

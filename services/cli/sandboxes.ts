@@ -2,13 +2,19 @@
 import { LABEL } from '../../crds/labels.ts';
 import type { Sandbox } from '../../crds/sandbox.ts';
 import { SANDBOXES } from '../domain/kinds.ts';
-import { claimedAtMs, claimOf } from '../domain/sandbox/claim-record.ts';
+import {
+  claimedAtMs,
+  claimOf,
+  isFromE2b,
+  ownerOf,
+  ownerTeamOf,
+} from '../domain/sandbox/claim-record.ts';
 import { idOf, isShortId } from '../domain/sandbox/id.ts';
 import { isRecycling, lifecycleOf, shownStateOf } from '../domain/sandbox/lifecycle.ts';
 import { isReservedKey, templateOf } from '../domain/sandbox/pool.ts';
 import { ignoring } from '../platform/kube/errors.ts';
 import { createdAtMs, keyOf } from '../platform/kube/resources.ts';
-import { formatDuration, type Columns } from './output.ts';
+import { formatDuration, shortKeyId, type Columns } from './output.ts';
 import type { CliTarget } from './target.ts';
 
 /**
@@ -59,6 +65,15 @@ function metadataOf(sandbox: Sandbox): Record<string, string> {
   return { ...Object.fromEntries(annotations), ...claimOf(sandbox)?.metadata };
 }
 
+/** Who has a sandbox: an API key or a person, with its team, or else a SandboxClaim. */
+function ownerIn(sandbox: Sandbox) {
+  const { namespace, labels } = sandbox.metadata;
+  const id = ownerOf(sandbox);
+  if (id && isFromE2b(sandbox)) return { id, team: ownerTeamOf(sandbox) ?? namespace };
+  const claim = labels?.[LABEL.claimName];
+  return claim ? { claim } : null;
+}
+
 type SandboxRow = ReturnType<typeof sandboxRow>;
 
 /** What `ls` and `create` say of a sandbox. It holds no token. */
@@ -68,6 +83,7 @@ export function sandboxRow(sandbox: Sandbox, now: number) {
     id: idOf(sandbox),
     namespace: metadata.namespace,
     name: metadata.name,
+    owner: ownerIn(sandbox),
     template: templateOf(sandbox) || null,
     state: shownStateOf(sandbox, now),
     startedAt: new Date(claimedAtMs(sandbox) || createdAtMs(sandbox)).toISOString(),
@@ -85,6 +101,8 @@ export const sandboxColumns = (now: number): Columns<SandboxRow> => ({
   STATE: (row) => row.state,
   AGE: (row) => formatDuration(now - Date.parse(row.startedAt)),
   LEFT: (row) => row.endAt && formatDuration(Date.parse(row.endAt) - now),
+  OWNER: ({ owner }) =>
+    owner && (owner.id ? `${owner.team}/${shortKeyId(owner.id)}` : `claim/${owner.claim}`),
 });
 
 /** The columns that `-o wide` adds. */

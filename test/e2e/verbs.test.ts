@@ -46,7 +46,9 @@ describe("sandbar's verbs @long", () => {
 
   it('lists sandboxes in use and pools, with no escape sequence', async () => {
     expect(await succeeding('ls', '-n', namespace)).to.match(
-      new RegExp(`^ID +TEMPLATE +STATE +AGE +LEFT\n${id} +${pool.name} +running +\\w+ +3m\\w*$`),
+      new RegExp(
+        `^ID +TEMPLATE +STATE +AGE +LEFT +OWNER\n${id} +${pool.name} +running +\\w+ +3m\\w* +admin/550e8400$`,
+      ),
     );
     const wide = await succeeding('ls', '-A', '-o', 'wide');
     expect(wide).to.contain('note=\\u001b[2Jhi').and.contain(namespace).and.not.contain('\x1b');

@@ -3,14 +3,7 @@ import { Argument, Option } from 'commander';
 import { SANDBOX_SETS, SANDBOXES } from '../../domain/kinds.ts';
 import type { ListScope } from '../../platform/kube/client.ts';
 import { clusterCommand, KIND_SPELLINGS, outputOption } from '../options.ts';
-import {
-  formatDuration,
-  formatTable,
-  printNote,
-  printResult,
-  type Columns,
-  type OutputOptions,
-} from '../output.ts';
+import { formatDuration, printTable, type Columns, type OutputOptions } from '../output.ts';
 import { isInUse, sandboxColumns, sandboxRow, WIDE_COLUMNS } from '../sandboxes.ts';
 import { openTarget, type CliTarget, type TargetOptions } from '../target.ts';
 import { POOL_COLUMNS, poolRow } from '../updates.ts';
@@ -81,7 +74,6 @@ function printList<Row extends { namespace: string }>(
   rows: readonly Row[],
 ): void {
   const all: Columns<Row> = namespace ? columns : { NAMESPACE: (row) => row.namespace, ...columns };
-  printResult(options, rows, rows.length > 0 ? formatTable(all, rows) : []);
-  if (rows.length > 0 || options.output === 'json') return;
-  printNote(`No ${what} in ${namespace ? `the namespace ${namespace}` : 'any namespace'}.`);
+  const where = namespace ? `the namespace ${namespace}` : 'any namespace';
+  printTable(options, rows, { columns: all, rows, what: `${what} in ${where}` });
 }
