@@ -28,6 +28,7 @@ import {
   admitRequest,
   isExecution,
   isHealthCheck,
+  isOnlooker,
   isPreflight,
   needsPass,
   preflightReply,
@@ -130,6 +131,7 @@ export class GatewayHandler {
       port !== PORTS.sandbox.runtime ||
       (policy?.pause?.whenIdle &&
         !isHealthCheck(request, port) &&
+        !isOnlooker(request, port) &&
         !runtimeAuthFailure(request, to, Date.now()));
     return isUse ? useReporter.during(sandbox, send) : send();
   }
@@ -145,7 +147,8 @@ export class GatewayHandler {
   ): Promise<Outcome> {
     const { keyring, guard, useReporter, waker } = this.deps;
     const rule = useReporter.autoPausePolicyOf(sandbox)?.resume?.onIngressTraffic;
-    const mayWake = rule && lifecycleOf(sandbox).kind !== 'upgrading';
+    const mayWake =
+      rule && lifecycleOf(sandbox).kind !== 'upgrading' && !isOnlooker(exchange.request, port);
     if (!mayWake && !isMoving(sandbox)) throw noSuchSandbox(idOf(sandbox));
 
     const to = { sandbox, port, keyring };

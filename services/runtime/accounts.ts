@@ -47,6 +47,12 @@ export function parseGroup(text: string): Group[] {
 export const readAccounts = () => parsePasswd(readOptional('/etc/passwd'));
 export const readGroups = () => parseGroup(readOptional('/etc/group'));
 
+/** Reads the accounts once, and gives the function that names a user ID. */
+export function userNames(): (uid: number) => string {
+  const accounts = readAccounts();
+  return (uid) => accounts.find((account) => account.uid === uid)?.name ?? String(uid);
+}
+
 const FIRST_ID = 1000;
 
 function appendLine(path: string, line: string): void {

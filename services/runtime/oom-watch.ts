@@ -1,13 +1,18 @@
 import { writeFileSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { afterAwake } from '../protocol/runtime/awake.ts';
-import { SUPERVISOR_NAME } from '../protocol/runtime/layout.ts';
 import { describeOomKill, EARLY_KILLS_FILE, MemoryCgroup } from '../protocol/runtime/memory.ts';
 import { readOptional } from '../protocol/runtime/optional-file.ts';
 import { toRuntimeError } from './errors.ts';
 import type { RuntimeLog } from './log.ts';
 import type { ProcessExit } from './process/spawned.ts';
-import { readProcesses, treeOf, type ProcessRow, type TreeRoot } from './process/tree.ts';
+import {
+  isSystemProcess,
+  readProcesses,
+  treeOf,
+  type ProcessRow,
+  type TreeRoot,
+} from './process/tree.ts';
 
 /** A process that could be killed for memory. */
 interface OomCandidate extends ProcessRow {
@@ -15,11 +20,6 @@ interface OomCandidate extends ProcessRow {
   /** The kernel's measure: its resident bytes, and a thousandth of the limit for each point of `oom_score_adj`. */
   readonly badness: number;
 }
-
-/** Whether it is PID 1, the launcher, the runtime or the supervisor. */
-const isOurs = ({ pid, parent, name }: OomCandidate): boolean =>
-  [1, process.ppid, process.pid].includes(pid) ||
-  (parent === process.ppid && name === SUPERVISOR_NAME);
 
 const SIGKILL_BIT = 1n << 8n;
 
@@ -232,7 +232,7 @@ export class OomWatch {
     // It may have ended only after the use was read.
     if (this.#lastEarlyVictim) return void (this.#lastEarlyVictim = undefined);
     const candidates = rankCandidates(limitBytes);
-    const victim = candidates.find((candidate) => !isOurs(candidate));
+    const victim = candidates.find((candidate) => !isSystemProcess(candidate));
     if (!victim) return;
     try {
       writeFileSync(EARLY_KILLS_FILE, `${++this.#earlyKills}`);

@@ -14,6 +14,7 @@ import {
   withoutHeaders,
   type HeaderList,
 } from '../../platform/http/headers.ts';
+import { ONLOOKER_HEADER } from '../../protocol/runtime/inspection.ts';
 import { PASS_PREFIX } from '../../protocol/runtime/interpreter-pass.ts';
 import { findSignedUrlFlaw } from '../../protocol/runtime/signed-url.ts';
 import type { GatewayReply, RequestHead } from '../http/exchange.ts';
@@ -56,6 +57,10 @@ function couldReach(routes: ReadonlySet<string>, target: string): boolean {
 /** Whether it asks for the runtime's `/health`, which needs no token and does not count as use. */
 export const isHealthCheck = ({ path }: Pick<RequestHead, 'path'>, port: number): boolean =>
   port === PORTS.sandbox.runtime && /^\/health(\?|$)/.test(path);
+
+/** Whether it is for the runtime, and asks neither to wake the sandbox nor to count as use. */
+export const isOnlooker = ({ headers }: Pick<RequestHead, 'headers'>, port: number): boolean =>
+  port === PORTS.sandbox.runtime && !!headerValue(headers, ONLOOKER_HEADER);
 
 /** Whether it asks the code interpreter to run code, which checks the access token for that. */
 export const isExecution = ({ path }: Pick<RequestHead, 'path'>, port: number): boolean =>

@@ -4,7 +4,7 @@ import { basename } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { timestampFromMs } from '@bufbuild/protobuf/wkt';
 import { EntrySchema, FileType, type Entry } from '../../protocol/proto/gen/filesystem_pb.ts';
-import { readAccounts, readGroups } from '../accounts.ts';
+import { readGroups, userNames } from '../accounts.ts';
 import { ignoreMissingPath, RuntimeError } from '../errors.ts';
 import { RUNTIME_LIMITS } from '../limits.ts';
 import { pathNotFound, requireDirectory } from './directories.ts';
@@ -51,10 +51,10 @@ async function followLink(path: Path, link: Stats) {
 }
 
 function ownerNames() {
-  const accounts = readAccounts();
+  const nameOf = userNames();
   const groups = readGroups();
   return ({ uid, gid }: Stats) => ({
-    owner: accounts.find((account) => account.uid === uid)?.name ?? String(uid),
+    owner: nameOf(uid),
     group: groups.find((group) => group.gid === gid)?.name ?? String(gid),
   });
 }

@@ -16,6 +16,12 @@ import {
   TIMING_HEADER,
   type InitRequest,
 } from '../../protocol/runtime/init.ts';
+import {
+  ONLOOKER_HEADER,
+  PORTS_PATH,
+  PROCESSES_PATH,
+  SIGNAL_PATH,
+} from '../../protocol/runtime/inspection.ts';
 import { PASS_HEADER, PASS_PATH } from '../../protocol/runtime/interpreter-pass.ts';
 import {
   findSignedUrlFlaw,
@@ -27,6 +33,8 @@ import { RuntimeError, toRuntimeError } from '../errors.ts';
 import { composeFile } from '../files/compose.ts';
 import { serveDownload } from '../files/download.ts';
 import { serveUpload } from '../files/upload.ts';
+import { listPorts } from '../inspection/ports.ts';
+import { ProcessMonitor, signalProcess } from '../inspection/processes.ts';
 import { parseJsonObject } from '../json.ts';
 import type { Runtime } from '../runtime.ts';
 import { header, readBody, sendJson, WIRE_STATUS, type RuntimeExchange } from './exchange.ts';
@@ -77,6 +85,7 @@ interface RuntimeRoute {
 function runtimeRoutes(runtime: Runtime): Record<string, RuntimeRoute> {
   const actingUserOf = ({ query }: RuntimeExchange) =>
     runtime.actingUser(query.get('username') || undefined);
+  const processes = new ProcessMonitor();
   return {
     'GET /health': {
       access: 'open',
@@ -109,6 +118,12 @@ function runtimeRoutes(runtime: Runtime): Record<string, RuntimeRoute> {
     'GET /logs': { access: 'token', handle: () => runtime.log.entries },
     'GET /metrics': { access: 'token', handle: () => runtime.metrics.current() },
     'GET /metrics/history': { access: 'token', handle: () => runtime.metrics.history() },
+    [`GET ${PROCESSES_PATH}`]: { access: 'token', handle: () => processes.list() },
+    [`POST ${SIGNAL_PATH}`]: {
+      access: 'token',
+      handle: async ({ request }) => signalProcess(parseJsonObject(await readBody(request))),
+    },
+    [`GET ${PORTS_PATH}`]: { access: 'token', handle: listPorts },
     'GET /files': {
       access: 'read',
       handle: (exchange) => serveDownload(exchange, actingUserOf(exchange)),
@@ -218,7 +233,8 @@ export function createRuntimeServer(runtime: Runtime): Server {
     const route = table[name];
     authorize(runtime, route?.access ?? 'token', exchange);
     // Health checks, metrics and the control plane's calls are not somebody using the sandbox.
-    if (isRpc(path) || path.startsWith('/files'))
+    const isUse = isRpc(path) || path.startsWith('/files') || path === SIGNAL_PATH;
+    if (isUse && !header(request, ONLOOKER_HEADER))
       response.once('close', runtime.activity.beginRequest());
     if (isRpc(path)) return rpc(request, response);
     if (!route) throw new RuntimeError('notFound', `the runtime has no route ${name}`);

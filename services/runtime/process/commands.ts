@@ -1,4 +1,5 @@
 import type { Selector } from '../../protocol/proto/gen/process_pb.ts';
+import { ATTACHED_TAG_PREFIX } from '../../protocol/runtime/inspection.ts';
 import type { Activity } from '../activity.ts';
 import { RuntimeError, toRuntimeError } from '../errors.ts';
 import { RUNTIME_LIMITS } from '../limits.ts';
@@ -20,6 +21,8 @@ interface LiveCommand extends Connectable {
   readonly command: RunningCommand;
   readonly config: CommandConfig;
 }
+
+const isAttached = ({ tag }: Pick<CommandRecord, 'tag'>) => tag?.startsWith(ATTACHED_TAG_PREFIX);
 
 function select<Row extends Connectable>(
   rows: readonly Row[],
@@ -62,6 +65,7 @@ export class CommandTable {
       .spawn({ ...spec, isSpooled: true }, record)
       .finally(() => this.#starting--);
     const command = this.#track(supervisor, process, record, 'Process started');
+    if (isAttached(plan)) this.#killOnHangUp(command, signal);
     return { pid: command.pid, reader: command.attach(signal) };
   }
 
@@ -72,7 +76,8 @@ export class CommandTable {
     this.#ended = new EndedCommands(supervisor);
     for (const { process, record } of supervisor.found.values()) {
       if (!process || record?.kind !== 'command') continue;
-      this.#track(supervisor, process, record, 'Process taken over');
+      const command = this.#track(supervisor, process, record, 'Process taken over');
+      if (isAttached(record)) this.#kill(command);
     }
   }
 
@@ -123,9 +128,21 @@ export class CommandTable {
     return command;
   }
 
+  #killOnHangUp(command: RunningCommand, signal: AbortSignal): void {
+    const kill = () => this.#kill(command);
+    if (signal.aborted) return kill();
+    signal.addEventListener('abort', kill);
+    // What a command leaves behind when it exits by itself is meant to stay.
+    void command.ended.then(() => signal.removeEventListener('abort', kill));
+  }
+
   #expire(command: RunningCommand): void {
+    this.log.write('warn', 'Process reached its timeout', { pid: command.pid });
+    this.#kill(command);
+  }
+
+  #kill(command: RunningCommand): void {
     const { pid } = command;
-    this.log.write('warn', 'Process reached its timeout', { pid });
     command.kill().catch((error: unknown) => {
       this.log.write('error', 'Process was not killed', {
         pid,

@@ -1,5 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { setTimeout } from 'node:timers/promises';
+import { SUPERVISOR_NAME } from '../../protocol/runtime/layout.ts';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
 import { errnoOf } from '../errors.ts';
 
@@ -18,13 +19,25 @@ export type TreeRoot = { readonly pid: number; readonly mark: number };
 const KILL_WAIT_MS = 2000;
 const KILL_ROUND_MS = 5;
 
+/** Whether a process is PID 1, the launcher, the runtime or the supervisor. */
+export const isSystemProcess = ({
+  pid,
+  parent,
+  name,
+}: Pick<ProcessRow, 'pid' | 'parent'> & { readonly name: string }): boolean =>
+  [1, process.ppid, process.pid].includes(pid) ||
+  (parent === process.ppid && name === SUPERVISOR_NAME);
+
+/** The fields of /proc/<pid>/stat after the name, which may hold anything, parentheses too. */
+export const statFields = (stat: string): string[] =>
+  stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+
 /**
  * Parses /proc/<pid>/stat and limits. Gives undefined for a process that has ended, even if it is
  * not yet reaped.
  */
 export function parseProcess(stat: string, limits: string): ProcessRow | undefined {
-  // The name in parentheses may hold anything, parentheses too.
-  const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+  const fields = statFields(stat);
   const [state, parent, , session] = fields;
   const threads = Number(fields[17]);
   if (session === undefined || (state === 'Z' && threads <= 1)) return undefined;
@@ -50,13 +63,16 @@ export function treeOf(root: TreeRoot, rows: readonly ProcessRow[]): number[] {
   return [...members];
 }
 
-export function readProcesses(): ProcessRow[] {
-  return readdirSync('/proc')
+export const listPids = (): number[] =>
+  readdirSync('/proc')
     .filter((name) => /^\d+$/.test(name))
-    .flatMap(
-      (pid) =>
-        parseProcess(readOptional(`/proc/${pid}/stat`), readOptional(`/proc/${pid}/limits`)) ?? [],
-    );
+    .map(Number);
+
+export function readProcesses(): ProcessRow[] {
+  return listPids().flatMap(
+    (pid) =>
+      parseProcess(readOptional(`/proc/${pid}/stat`), readOptional(`/proc/${pid}/limits`)) ?? [],
+  );
 }
 
 /**

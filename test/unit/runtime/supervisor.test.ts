@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { ATTACHED_TAG_PREFIX } from '../../../services/protocol/runtime/inspection.ts';
 import { RECEIPT, RECEIPTS_HEADER } from '../../../services/protocol/runtime/receipts.ts';
 import { createRuntimeServer } from '../../../services/runtime/http/server.ts';
 import { RUNTIME_LIMITS } from '../../../services/runtime/limits.ts';
@@ -139,6 +140,24 @@ describe('a supervisor', () => {
     const kinds = [...supervisor.found.values()].map(({ record }) => record.kind);
     expect([kinds, descriptors()]).to.eql([['ending'], before]);
     expect(await readToEnd(pid)).to.include({ stdout: '', status: 'exit status 3' });
+  });
+
+  it('kills an attached command when its caller hangs up, and in a later runtime', async () => {
+    const tags = () => commands.list().map(({ tag }) => tag);
+    const attach = (name, signal) => {
+      const plan = { spec: specOf('sleep 600'), config, user: 'root', tag: name };
+      return commands.start(supervisor, plan, signal);
+    };
+    const caller = new AbortController();
+    const stays = `${ATTACHED_TAG_PREFIX}stays`;
+    await attach('plain', caller.signal);
+    await attach(`${ATTACHED_TAG_PREFIX}leaves`, caller.signal);
+    await attach(stays, new AbortController().signal);
+
+    caller.abort();
+    await until(() => expect(tags()).to.eql(['plain', stays]));
+    await nextRuntime();
+    await until(() => expect(tags()).to.eql(['plain']));
   });
 
   it('says why a command cannot start', async () => {
