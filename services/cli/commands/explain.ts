@@ -4,29 +4,16 @@ import { isIP } from 'node:net';
 import { InvalidArgumentError } from 'commander';
 import { SANDBOX_PODS } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
-import type { SecurityProfile } from '../../../crds/security-profile.ts';
 import { GLOBAL_SECURITY_PROFILES, SANDBOXES, SECURITY_PROFILES } from '../../domain/kinds.ts';
 import {
-  computeEffectiveRules,
-  decideFlow,
-  ruleSubjectOf,
-  type EffectiveRules,
-} from '../../domain/network/effective-rules.ts';
+  appliedRulesOf,
+  demandExplainable,
+  explainRequest,
+  type AppliedRules,
+  type ExplainedRequest,
+} from '../../domain/network/explain.ts';
 import { normalizeHost } from '../../domain/network/hosts.ts';
 import { watchRuleSources } from '../../domain/network/io/sources.ts';
-import { limitationOf } from '../../domain/sandbox/capabilities.ts';
-import {
-  findBlockingRule,
-  predictRequest,
-  type RuleChain,
-} from '../../domain/security-profile/chain.ts';
-import {
-  describeRule,
-  securityRulesFor,
-  type CompiledRule,
-} from '../../domain/security-profile/compile.ts';
-import { compileInspection, openInspection } from '../../domain/security-profile/inspection.ts';
-import type { HttpRequest } from '../../domain/security-profile/request.ts';
 import { within } from '../../platform/async/deadline.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { keyOf, PODS } from '../../platform/kube/resources.ts';
@@ -79,12 +66,6 @@ const resolveHost = (host: string): Promise<string> =>
     () => Promise.reject(new Error(`This machine cannot resolve ${host}. Give --address.`)),
   );
 
-/** Throws for a sandbox whose pod has no firewall, since no rule that we could name holds there. */
-export function demandExplainable(sandbox: Sandbox): void {
-  const refusal = limitationOf(sandbox, 'networkRules')?.refusal('apply rules');
-  if (refusal) throw new Error(`${refusal.message}. Only NetworkPolicies hold for it`);
-}
-
 interface Options extends TargetOptions, OutputOptions {
   readonly method: string;
   readonly header?: Header[];
@@ -127,7 +108,7 @@ const READ_TIMEOUT_MS = 15_000;
 async function readRules(kube: Kube, sandbox: Sandbox, address: string): Promise<AppliedRules> {
   const { namespace } = sandbox.metadata;
   // These fail at once for a user without the rights, where a watch would try again for ever.
-  const [system, pod, peers, ...profiles] = await Promise.all([
+  const [system, pod, peers] = await Promise.all([
     findSystem(kube),
     kube.get(PODS, keyOf(sandbox)),
     kube.list(PODS, { labelSelector: SANDBOX_PODS, fieldSelector: `status.podIP=${address}` }),
@@ -140,93 +121,10 @@ async function readRules(kube: Kube, sandbox: Sandbox, address: string): Promise
     watchRuleSources(kube, system, done.signal),
   ).finally(() => done.abort());
 
-  // One that is hibernated has no pod, and will get one with these labels.
-  const subject = ruleSubjectOf(pod ?? { metadata: { namespace } }, sandbox);
-  const sealed = subject.caller?.inspection;
-  const own = sealed && openInspection(await system.keyring(), sandbox.metadata.uid, sealed);
   const [other] = peers.items.filter(({ status }) => status?.phase === 'Running');
-  return {
-    policy: computeEffectiveRules(sources, subject),
-    chain: {
-      caller: own ? compileInspection(own) : [],
-      ...securityRulesFor(
-        profiles.flatMap<SecurityProfile>(({ items }) => items),
-        subject,
-      ),
-    },
-    peer: other && {
-      policy: computeEffectiveRules(
-        sources,
-        ruleSubjectOf(other, await kube.get(SANDBOXES, keyOf(other))),
-      ),
-      from: subject.addresses?.find((each) => isIP(each) === isIP(address)) ?? '',
-    },
-  };
-}
-
-/** The request to explain. */
-interface ExplainedRequest extends Omit<HttpRequest, 'scheme'> {
-  readonly scheme: HttpRequest['scheme'] | 'udp';
-  /** What `host` resolves to. */
-  readonly address: string;
-}
-
-/** Whether a request passes, and why. */
-interface Explanation {
-  readonly passes: boolean;
-  /** The rule that decides. */
-  readonly by: string;
-  readonly notes: readonly string[];
-}
-
-/** All the rules that a request meets. */
-interface AppliedRules {
-  readonly policy: EffectiveRules;
-  readonly chain: RuleChain;
-  /** Where the address is another sandbox's: its policy, and the address that it would see. */
-  readonly peer?: { readonly policy: EffectiveRules; readonly from: string };
-}
-
-/** What a rule does to a request that it lets pass, as notes. */
-function effectsOf(rule: CompiledRule): string[] {
-  const names = [...rule.edits].map(([name]) => name).join(', ');
-  return [
-    ...(rule.mcp ? ['may still stop it, by the MCP tool that its body calls'] : []),
-    ...(names ? [`edits the headers ${names}`] : []),
-    ...(rule.token ? ['adds a credential'] : []),
-    ...(rule.audits.length > 0 ? ['is audited'] : []),
-  ].map((effect) => `${describeRule(rule)} ${effect}`);
-}
-
-/** Judges a request by each layer of rules, in the order in which a real one meets them. */
-function explainRequest(
-  { policy, chain, peer }: AppliedRules,
-  request: ExplainedRequest,
-): Explanation {
-  const { scheme, host, address, port } = request;
-  const flow = { protocol: scheme === 'udp' ? 'UDP' : 'TCP', port } as const;
-  // Only HTTP and TLS say whom they are for.
-  const name = scheme.startsWith('http') && !isIP(host) ? host : undefined;
-  const out = decideFlow(policy, { ...flow, direction: 'egress', address, name });
-  const notes = out.reported ? ['Isolation would stop it, but only reports'] : [];
-  const stopped = (by: string): Explanation => ({ passes: false, by, notes });
-  if (!out.allowed) return stopped(out.by);
-
-  const into =
-    peer && decideFlow(peer.policy, { ...flow, direction: 'ingress', address: peer.from });
-  if (into && !into.allowed) return stopped(`${into.by}, at the other sandbox`);
-  if (!out.inspected || scheme === 'udp') return { passes: true, by: out.by, notes };
-
-  notes.push('It goes through the egress service');
-  if (scheme === 'tcp') {
-    const blocker = findBlockingRule(chain, { scheme, host: address, port });
-    if (blocker === 'webPort')
-      return stopped(`the egress service: only HTTP and TLS pass on port ${port}`);
-    return blocker ? stopped(describeRule(blocker)) : { passes: true, by: out.by, notes };
-  }
-  const { passes, decidedBy, rules } = predictRequest(chain, { ...request, scheme });
-  const by = decidedBy && describeRule(decidedBy);
-  if (!passes)
-    return stopped(by ?? 'the egress service: rules cannot judge a path with "." or ".."');
-  return { passes, by: by ?? out.by, notes: [...notes, ...rules.flatMap(effectsOf)] };
+  return appliedRulesOf(
+    { sources, keyring: () => system.keyring() },
+    { sandbox, pod },
+    other && { address, pod: other, sandbox: await kube.get(SANDBOXES, keyOf(other)) },
+  );
 }

@@ -9,6 +9,7 @@ import type { PoolDeps } from '../use-cases/pool.ts';
 import type { StorageUsageDeps } from '../use-cases/storage-usage.ts';
 import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
 import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
+import { networkViewRoutes } from '../views/network.ts';
 import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
@@ -129,6 +130,7 @@ export const routersOf = (deps: ApiDeps) => ({
 /** Makes each router under `/team` and `/admin`. */
 export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   // One on each line.
+  networkViewRoutes,
 ];
 
 /** The E2B REST API. */

@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { ANNOTATION } from '../../../crds/labels.ts';
 import { NAMES } from '../../../crds/names.ts';
-import { demandExplainable } from '../../../services/cli/commands/explain.ts';
+import { demandExplainable } from '../../../services/domain/network/explain.ts';
 import { podKindFields } from '../../../services/domain/sandbox/capabilities.ts';
 import { checkEnforceable } from '../../../services/egress/security-profiles/status.ts';
 import { Cache } from '../../../services/platform/kube/cache.ts';

@@ -9,7 +9,7 @@ import {
 } from '../../../../crds/isolation.ts';
 import { LABEL } from '../../../../crds/labels.ts';
 import { NAMES } from '../../../../crds/names.ts';
-import { selectorsOf } from '../../../../crds/security-profile.ts';
+import { selectorsOf, type SecurityProfile } from '../../../../crds/security-profile.ts';
 import type { Kube, ListScope } from '../../../platform/kube/client.ts';
 import { sharedStore } from '../../../platform/kube/registry.ts';
 import {
@@ -51,6 +51,8 @@ export function readJsonEntry<T>(
 
 /** Sources whose fields are replaced as the cluster changes. */
 export interface WatchedRuleSources extends RuleSources {
+  /** The security profiles of both kinds. */
+  securityProfiles(): SecurityProfile[];
   onChange(listener: () => void): void;
 }
 
@@ -76,20 +78,25 @@ export async function watchRuleSources(
     watch(GLOBAL_SECURITY_PROFILES),
   ]);
   const [settings, addresses, callers, egress, policies, globalPolicies, local, global] = stores;
+  const securityProfiles = () => [...local.all(), ...global.all()];
   const read = (): RuleSources => ({
     isolation: readJsonEntry(settings.all(), IsolationSettings) ?? DEFAULT_ISOLATION,
     cluster: readJsonEntry(addresses.all(), ClusterAddresses) ?? NO_ADDRESSES,
     components: [...callers.all()].flatMap(podAddressesOf),
     egressService: [...egress.all()].flatMap(podAddressesOf),
     trafficPolicies: [...policies.all(), ...globalPolicies.all()],
-    profiles: [...local.all(), ...global.all()].flatMap((profile) =>
+    profiles: securityProfiles().flatMap((profile) =>
       selectorsOf(profile).map((selector) => selectionOf(profile, { selector })),
     ),
-    profileVersions: [...local.all(), ...global.all()].flatMap(versionInForce),
+    profileVersions: securityProfiles().flatMap(versionInForce),
   });
 
   const listeners: (() => void)[] = [];
-  const sources = { ...read(), onChange: (listener: () => void) => void listeners.push(listener) };
+  const sources = {
+    ...read(),
+    securityProfiles,
+    onChange: (listener: () => void) => void listeners.push(listener),
+  };
   for (const store of stores) {
     store.onChange(() => {
       Object.assign(sources, read());
