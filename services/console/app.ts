@@ -2,6 +2,7 @@ import Koa from 'koa';
 import { log } from '../platform/telemetry/log.ts';
 import { proxyApi } from './api-proxy.ts';
 import { handleErrors } from './errors.ts';
+import { insideRoutes } from './inside/routes.ts';
 import { requireOwnHost, setSecurityHeaders } from './origin.ts';
 import { servePages } from './pages.ts';
 import { refuseCrossSite } from './session/cross-site.ts';
@@ -20,6 +21,7 @@ export function createConsoleApp(deps: ConsoleDeps) {
   app.use(refuseCrossSite).use(router.routes()).use(useSession);
 
   app.use(proxyApi(deps));
+  for (const routes of insideRoutes(deps)) app.use(routes);
 
   return app.use(servePages(deps.settings.PAGES_DIR));
 }

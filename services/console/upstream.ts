@@ -59,6 +59,12 @@ export class Upstream {
     return this.#current.agent;
   }
 
+  /** How a client of one's own is to check it. Undefined without TLS. */
+  get tls(): { ca?: string; servername: string } | undefined {
+    const trust = this.#trust;
+    return trust && { ca: trust.certificate().ca, servername: trust.servername };
+  }
+
   /** Gives the reply, whatever its status. The caller must read or destroy its body. */
   async request({ method = 'GET', ...request }: UpstreamRequest): Promise<Dispatcher.ResponseData> {
     // Else undici would take the name for TLS from a `Host` header.

@@ -18,8 +18,9 @@ import { pipeline } from 'node:stream/promises';
 import { Code, ConnectError } from '@connectrpc/connect';
 import pLimit from 'p-limit';
 import { followProcess } from '../../domain/sandbox/command.ts';
+import type { GatewayClient } from '../../domain/sandbox/gateway-client.ts';
 import { FileType, type Entry } from '../../protocol/proto/gen/filesystem_pb.ts';
-import { withRuntime, type GatewayClient } from '../gateway-client.ts';
+import { withRuntime } from '../gateway-client.ts';
 import { interruptible } from '../interrupt.ts';
 import { clusterCommand, outputOption, userOption } from '../options.ts';
 import { printError, printNote, printResult, terminalSafe, type OutputOptions } from '../output.ts';
@@ -258,7 +259,7 @@ export async function copyOut(
   const limit = pLimit(FILES_AT_ONCE);
 
   async function* contentOf(path: string) {
-    yield* progress.count(await runtime.download(path, signal));
+    yield* progress.count((await runtime.download(path, signal)).content);
   }
 
   async function copyOther(entry: Entry, remote: string, local: string): Promise<void> {

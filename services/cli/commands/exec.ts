@@ -4,8 +4,9 @@ import { once } from 'node:events';
 import { Code, ConnectError } from '@connectrpc/connect';
 import type { Command } from 'commander';
 import { followProcess, type ProcessEnd } from '../../domain/sandbox/command.ts';
+import { byTag, LOGIN_SHELL, type GatewayClient } from '../../domain/sandbox/gateway-client.ts';
 import { Signal } from '../../protocol/proto/gen/process_pb.ts';
-import { withRuntime, type GatewayClient } from '../gateway-client.ts';
+import { withRuntime } from '../gateway-client.ts';
 import { exitCodeOf, interruptible } from '../interrupt.ts';
 import { addPair, clusterCommand, parseObjectName, userOption } from '../options.ts';
 import { printNote } from '../output.ts';
@@ -17,9 +18,6 @@ interface Options extends TargetOptions {
   readonly cwd?: string;
   readonly env?: Record<string, string>;
 }
-
-/** What `shell` runs by default. In an image that has no bash, the runtime runs `/bin/sh` in its place. */
-const LOGIN_SHELL = ['/bin/bash', '-i', '-l'];
 
 /** Adds the argument and the options that both verbs have. */
 const inSandbox = (command: Command) =>
@@ -66,7 +64,7 @@ export const shellCommand = () =>
 async function runAttached(
   attachWith: typeof attach,
   id: string,
-  argv: string[],
+  argv: readonly string[],
   options: Options,
 ) {
   const target = await openTarget(options);
@@ -121,8 +119,6 @@ interface CommandLaunch {
   readonly size?: { cols: number; rows: number };
   readonly onStart: () => void;
 }
-
-const byTag = (tag: string) => ({ selector: { case: 'tag' as const, value: tag } });
 
 /** The exit code that a shell would give. One out of range, such as 256, must not pass for success. */
 export function exitCodeFor({ exitCode, status }: ProcessEnd): number {
