@@ -2,6 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { cpSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { bundleCli } from './bundle-cli.mjs';
 
 // All that the command and the Dockerfile read. npm leaves a lockfile out of a package's top folder
 // but not out of others, so the package carries these as a small checkout of its own.
@@ -21,6 +22,7 @@ const SOURCES = [
 for (const folder of ['build/lib', 'build/source'])
   rmSync(folder, { recursive: true, force: true });
 for (const path of SOURCES) cpSync(path, `build/source/${path}`, { recursive: true });
+await bundleCli('build/source/build/cli');
 
 // The exports, as JavaScript and declarations.
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');

@@ -7,7 +7,7 @@ if (process.env.npm_lifecycle_event === 'sandbar') process.chdir(process.env.INI
 
 try {
   const words = normalizeArguments(process.argv.slice(2));
-  await (await program(words[0])).parseAsync(words, { from: 'user' });
+  await (await program(words)).parseAsync(words, { from: 'user' });
 } catch (error) {
   // A ConnectError's `message` begins with its code, and its `rawMessage` does not.
   const { message, rawMessage = message } = error as Error & { rawMessage?: string };

@@ -72,16 +72,14 @@ export function parseTimeLimit(text: string): number {
 }
 
 /** Begins a verb on one cluster, with its examples and the options that say where. */
-const commandWith =
-  (where: () => Option[]) => (name: string, description: string, examples: readonly string[]) => {
-    const command = new Command(name)
-      .description(description)
-      .optionsGroup('Options:')
-      .helpOption('-h, --help', 'show this')
-      .addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
-    for (const option of where()) command.addOption(option.helpGroup('Where:'));
-    return command;
-  };
+const commandWith = (where: () => Option[]) => (name: string, examples: readonly string[]) => {
+  const command = new Command(name)
+    .optionsGroup('Options:')
+    .helpOption('-h, --help', 'show this')
+    .addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
+  for (const option of where()) command.addOption(option.helpGroup('Where:'));
+  return command;
+};
 
 const clusterOptions = () => [
   contextOption(),

@@ -16,7 +16,7 @@ describe('the sandbar command @long', function () {
 
   /** With an empty cache and a PATH that has only flock, so nothing can be installed or started. */
   const sandbar = (...args: string[]) =>
-    spawnSync(process.execPath, ['--import=tsx', 'services/cli/main.ts', ...args], {
+    spawnSync(process.execPath, ['scripts/cli.mjs', ...args], {
       encoding: 'utf8',
       env: { PATH: folder, SANDBAR_CACHE: path.join(folder, 'cache') },
     });

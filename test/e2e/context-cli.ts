@@ -12,8 +12,7 @@ export function asOwnCluster(cluster: Cluster) {
   };
   const command = (...args: string[]): Argv => [
     process.execPath,
-    '--import=tsx',
-    'services/cli/main.ts',
+    'scripts/cli.mjs',
     ...args,
     `--context=sandbar-${cluster.name}`,
   ];

@@ -7,7 +7,7 @@ import { baseImage } from './images.ts';
 
 function doctor(...args: string[]) {
   const quick = ['--json', '--silence=1', '--upload=2'];
-  const argv = ['--import=tsx', 'services/cli/main.ts', 'doctor', ...quick, ...args];
+  const argv = ['scripts/cli.mjs', 'doctor', ...quick, ...args];
   const { status, stdout, stderr } = spawnSync(process.execPath, argv, { encoding: 'utf8' });
   expect(stdout, stderr).not.to.equal('');
   const { checks, ...report } = JSON.parse(stdout);

@@ -5,14 +5,14 @@ import { register } from 'prom-client';
 import { printError } from '../../services/cli/output.ts';
 import { normalizeArguments, program } from '../../services/cli/program.ts';
 
-export const MAIN = ['--import=tsx', 'services/cli/main.ts'];
+export const MAIN = ['scripts/cli.mjs'];
 
 /** Runs `sandbar` in this process, which saves its start. One at a time: it borrows the console. */
 export async function sandbar(...given: string[]) {
   const words = normalizeArguments(given);
   // Mocha requires our modules, so `import()` loads them a second time, with the same metrics.
   register.clear();
-  const command = await program(words[0]).finally(() => register.clear());
+  const command = await program(words).finally(() => register.clear());
   const { log, error } = console;
   const said = { stdout: '', stderr: '' };
   console.log = (line) => (said.stdout += `${line}\n`);

@@ -25,7 +25,6 @@ const portOption = () =>
 
 export const envCommand = () =>
   new Command('env')
-    .description('print the variables that point the E2B SDKs at Sandbar')
     .addOption(nameOption())
     .addOption(contextOption())
     .addOption(portOption())
@@ -48,7 +47,6 @@ async function envOn(context: string, port?: number) {
 
 export const forwardCommand = () =>
   new Command('forward')
-    .description('serve the API and the sandboxes of your own cluster on a loopback port')
     .addOption(contextOption().makeOptionMandatory())
     .addOption(portOption())
     .action(async ({ context, port = DEFAULT_PORT }: { context: string; port?: number }) => {

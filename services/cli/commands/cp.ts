@@ -30,7 +30,7 @@ import { openTarget, type TargetOptions } from '../target.ts';
 type Options = TargetOptions & OutputOptions & { readonly user?: string };
 
 export const cpCommand = () =>
-  clusterCommand('cp', 'copy a file or a folder into a sandbox, or out of one', [
+  clusterCommand('cp', [
     'sandbar cp ./project ID:          # to ~/project',
     'sandbar cp ./project/. ID:/srv    # its contents',
     'sandbar cp ID:out/report.pdf .',

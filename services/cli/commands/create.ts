@@ -67,15 +67,11 @@ const forUpdate = (flags: string, description: string) =>
   new Option(flags, description).helpGroup('For suo:');
 
 export const createCommand = () =>
-  clusterCommand(
-    'create',
-    'take a sandbox from a pool and print its ID, or start an update (suo)',
-    [
-      'id=$(sandbar create base --timeout 1h -e MODE=test -m job=42)',
-      'sandbar create base -n team --claim --label app=web',
-      'sandbar create suo -l app=web main=python:3.14 --wait',
-    ],
-  )
+  clusterCommand('create', [
+    'id=$(sandbar create base --timeout 1h -e MODE=test -m job=42)',
+    'sandbar create base -n team --claim --label app=web',
+    'sandbar create suo -l app=web main=python:3.14 --wait',
+  ])
     .usage('TEMPLATE [options]\n       sandbar create suo -l SELECTOR CONTAINER=IMAGE... [options]')
     .argument('<template>', "a pool's name, or suo for a SandboxUpdateOps", parseObjectName)
     .argument('[images...]', 'for suo: CONTAINER=IMAGE')

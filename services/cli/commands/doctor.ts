@@ -29,7 +29,6 @@ type Options = ClusterChoice & DoctorOptions & { json?: boolean };
 
 export const doctorCommand = () =>
   new Command('doctor')
-    .description('check an install by using it, and say what its cluster can and cannot give')
     .addOption(nameOption())
     .addOption(contextOption())
     .addOption(

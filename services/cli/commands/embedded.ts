@@ -5,7 +5,6 @@ import { buildArgOption, nameOption } from '../options.ts';
 
 export const embeddedKubectlCommand = () =>
   new Command('kubectl')
-    .description('run kubectl on an embedded cluster; --name goes first')
     .argument('[args...]')
     .addOption(nameOption())
     .helpOption(false)
@@ -17,7 +16,6 @@ export const embeddedKubectlCommand = () =>
 
 export const embeddedBuildCommand = () =>
   new Command('build')
-    .description('build a Dockerfile, load the image into an embedded cluster, and print its name')
     .argument('<folder>')
     .addOption(nameOption())
     .option('-f, --file <path>', 'the Dockerfile (default: the one in the folder)')
@@ -30,7 +28,6 @@ export const embeddedBuildCommand = () =>
 
 export const embeddedViaDomainCommand = () =>
   new Command('via-domain')
-    .description('run a program that reaches an embedded cluster by its domain')
     .argument('<program>')
     .argument('[args...]')
     .addOption(nameOption())

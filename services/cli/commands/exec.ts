@@ -29,7 +29,7 @@ const inSandbox = (command: Command) =>
 
 export const execCommand = () =>
   inSandbox(
-    clusterCommand('exec', "run a command in a sandbox, on this one's stdin, stdout and stderr", [
+    clusterCommand('exec', [
       'sandbar exec ID -- python -c "print(6 * 7)"',
       'sandbar exec ID -u root -w /tmp -- sh -c "ls | wc -l"',
       'tar c src | sandbar exec ID -- tar x',
@@ -42,12 +42,7 @@ export const execCommand = () =>
     );
 
 export const shellCommand = () =>
-  inSandbox(
-    clusterCommand('shell', 'open a terminal in a sandbox', [
-      'sandbar shell ID',
-      'sandbar shell ID -u root -- top',
-    ]),
-  )
+  inSandbox(clusterCommand('shell', ['sandbar shell ID', 'sandbar shell ID -u root -- top']))
     .usage('[options] <sandbox> [-- command...]')
     .argument('[command...]', 'what to run in it (default: a login shell)')
     .action((id: string, argv: string[], options: Options) => {

@@ -73,7 +73,7 @@ interface Options extends TargetOptions, OutputOptions {
 }
 
 export const explainCommand = () =>
-  clusterCommand('explain', "say whether a sandbox's request would pass, and which rule decides", [
+  clusterCommand('explain', [
     'sandbar explain ID https://api.example.com/v1/keys -X DELETE',
     'sandbar explain ID tcp://db.data.svc:5432 --address 10.96.4.2',
   ])

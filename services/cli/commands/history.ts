@@ -69,7 +69,7 @@ const eventLine = (event: SandboxEvent) =>
     .join('   ');
 
 export const eventsCommand = () =>
-  apiCommand('events', 'show what happened to sandboxes, and why each ended', [
+  apiCommand('events', [
     'sandbar events ID',
     'sandbar events --team web --type killed,out_of_memory -f',
   ])
@@ -111,10 +111,7 @@ const logLine = ({ at, level, message, fields }: LogEntry) =>
   ].join(' ');
 
 export const logsCommand = () =>
-  apiCommand('logs', "show a sandbox's log, also after it has ended", [
-    'sandbar logs ID',
-    'sandbar logs ID --level warn -f',
-  ])
+  apiCommand('logs', ['sandbar logs ID', 'sandbar logs ID --level warn -f'])
     .argument('<sandbox>', 'its ID', parseObjectName)
     .addOption(new Option('--level <level>', 'the least level').choices(LOG_LEVELS))
     .option('--search <text>', 'only lines that have this')
@@ -149,7 +146,7 @@ const AUDIT_COLUMNS: Columns<AuditRecord> = {
 };
 
 export const auditCommand = () =>
-  apiCommand('audit', "show what operators did to others' sandboxes", ['sandbar audit --team web'])
+  apiCommand('audit', ['sandbar audit --team web'])
     .argument('[sandbox]', 'its ID', parseObjectName)
     .addOption(teamOption())
     .addOption(limitOption(50, 200))

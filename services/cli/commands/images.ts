@@ -7,7 +7,6 @@ import { buildArgOption, parseChoices } from '../options.ts';
 
 export const imagesCommand = () =>
   new Command('images')
-    .description("build Sandbar's images, push them or load them into kind, and print their names")
     .requiredOption('--registry <host/path>', 'where they go, as `image.registry` in the config')
     .option('--tag <tag>', 'their tag (default: this version, and a hash of its sources)')
     .option('--kind <name>', 'load them into this kind cluster, and push nothing')

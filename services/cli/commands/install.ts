@@ -48,7 +48,6 @@ const contextOnly = (flags: string, description: string) =>
 
 export const upCommand = () =>
   new Command('up')
-    .description('install or upgrade Sandbar, on an embedded cluster or on your own')
     .addOption(nameOption())
     .addOption(contextOption())
     .addOption(embeddedOnly('--offline', 'give the cluster no route out'))
@@ -167,7 +166,6 @@ Sandbar is running. To use it with no DNS:
 
 export const downCommand = () =>
   new Command('down')
-    .description('remove an embedded cluster with all that is in it, or uninstall from your own')
     .addOption(nameOption())
     .addOption(contextOption())
     .option(

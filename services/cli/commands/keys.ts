@@ -81,7 +81,7 @@ const onKey =
   };
 
 export function keysCommand() {
-  const keys = apiCommand('keys', 'list, make, change, rotate and delete API keys', [
+  const keys = apiCommand('keys', [
     'sandbar keys --team web',
     'key=$(sandbar keys create ci --team web --quota sandboxes=20)',
     'sandbar keys rotate ci --team web --overlap 1h',

@@ -9,7 +9,7 @@ import { findSandbox } from '../sandboxes.ts';
 import { openTarget, type TargetOptions } from '../target.ts';
 
 export const killCommand = () =>
-  clusterCommand('kill', 'end sandboxes, and lose all that is in them', [
+  clusterCommand('kill', [
     'sandbar kill ID',
     'sandbar kill $(sandbar ls -l app=web -o json | jq -r ".[].id")',
   ])

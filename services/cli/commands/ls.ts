@@ -17,7 +17,7 @@ interface Options extends TargetOptions, OutputOptions {
 const POOLS = ['pools', ...KIND_SPELLINGS.pool];
 
 export const lsCommand = () =>
-  clusterCommand('ls', 'list the sandboxes in use, or the pools', [
+  clusterCommand('ls', [
     'sandbar ls',
     'sandbar ls -A -l app=web -o wide',
     'sandbar ls pools --context prod -n team',

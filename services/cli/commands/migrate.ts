@@ -31,7 +31,6 @@ const forDryRun = (flags: string, description: string) =>
 
 export const migrateCommand = () =>
   new Command('migrate')
-    .description("turn OpenKruise's Helm values into a config, or say what a takeover would change")
     .option('--controller-values <file>', 'the values of agents-sandbox-controller')
     .option('--manager-values <file>', 'the values of agents-sandbox-manager')
     .option('--registry <host/path>', "where Sandbar's images are")

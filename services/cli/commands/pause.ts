@@ -14,7 +14,7 @@ const postToEach = (ids: string[], options: Options, verb: 'pause' | 'resume', b
   );
 
 export const pauseCommand = () =>
-  apiCommand('pause', 'pause sandboxes, with their files and processes', ['sandbar pause ID'])
+  apiCommand('pause', ['sandbar pause ID'])
     .addArgument(sandboxesArgument('IDs'))
     .option('--no-memory', 'keep only the files')
     .addOption(outputOption())
@@ -23,7 +23,7 @@ export const pauseCommand = () =>
     );
 
 export const resumeCommand = () =>
-  apiCommand('resume', 'resume paused sandboxes', ['sandbar resume ID --timeout 1h'])
+  apiCommand('resume', ['sandbar resume ID --timeout 1h'])
     .addArgument(sandboxesArgument('IDs'))
     .option('--timeout <duration>', 'how long each then lives (default: 5m)', parseSeconds)
     .addOption(outputOption())

@@ -45,7 +45,7 @@ const onPool = (command: Command) =>
 
 export const scaleCommand = () =>
   onPool(
-    clusterCommand('scale', 'set how many unclaimed sandboxes a pool keeps', [
+    clusterCommand('scale', [
       'sandbar scale sbs base --replicas=5 --wait',
       'sandbar --context prod -n team scale sandboxset python --replicas=0',
     ]),
@@ -58,7 +58,7 @@ export const scaleCommand = () =>
 
 export const setCommand = () =>
   onPool(
-    clusterCommand('set', "change the images of a pool's members; sandboxes in use keep theirs", [
+    clusterCommand('set', [
       'sandbar set image sbs python main=python:3.14',
       'sandbar set image sbs web app=web:2 proxy=envoy:1.36 --wait --timeout=10m',
     ]).addArgument(new Argument('<field>', 'what to change').choices(['image'])),
@@ -103,10 +103,7 @@ async function patchPool(
 }
 
 export const statusCommand = () =>
-  clusterCommand('status', 'show how far a pool or an update is, and what holds it up', [
-    'sandbar status sbs base',
-    'sandbar status suo suo-x7k2p -o json',
-  ])
+  clusterCommand('status', ['sandbar status sbs base', 'sandbar status suo suo-x7k2p -o json'])
     .addArgument(kindArgument(...KIND_SPELLINGS.pool, ...KIND_SPELLINGS.update))
     .argument('<object>', 'the name of the SandboxSet or SandboxUpdateOps', parseObjectName)
     .addOption(outputOption())

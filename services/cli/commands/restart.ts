@@ -30,15 +30,13 @@ interface Options extends TargetOptions, OutputOptions {
 }
 
 export const restartCommand = () =>
-  clusterCommand(
-    'restart',
-    "restart a sandbox's containers, one by one, in the same pod. A restarted container loses its processes, and all files outside its volumes.",
-    [
-      'sandbar restart sbx ID -c main',
-      'sandbar restart sbx my-sandbox --all --failure-policy=Ignore',
-    ],
-  )
-    .summary("restart a sandbox's containers")
+  clusterCommand('restart', [
+    'sandbar restart sbx ID -c main',
+    'sandbar restart sbx my-sandbox --all --failure-policy=Ignore',
+  ])
+    .description(
+      "restart a sandbox's containers, one by one, in the same pod. A restarted container loses its processes, and all files outside its volumes.",
+    )
     .addArgument(kindArgument(...KIND_SPELLINGS.sandbox))
     .argument('<sandbox>', 'its ID, or the name of its Sandbox', parseObjectName)
     .option(

@@ -14,8 +14,8 @@ interface Options extends ApiOptions, OutputOptions {
   readonly memory?: boolean;
 }
 
-const copyCommand = (name: string, description: string, examples: string[]) =>
-  apiCommand(name, description, examples)
+const copyCommand = (name: string, examples: string[]) =>
+  apiCommand(name, examples)
     .argument('<sandbox>', 'its ID', parseObjectName)
     .option('--memory', 'fail unless the processes can be kept')
     .option('--no-memory', 'keep only the files')
@@ -33,10 +33,7 @@ async function postAsOwner<Reply>(api: ApiClient, id: string, route: string, bod
 }
 
 export const snapshotCommand = () =>
-  copyCommand('snapshot', "save a sandbox, which runs on, and print the snapshot's ID", [
-    'sandbar snapshot ID',
-    'sandbar snapshot ID ready:v2 --no-memory',
-  ])
+  copyCommand('snapshot', ['sandbar snapshot ID', 'sandbar snapshot ID ready:v2 --no-memory'])
     .argument('[name]', 'a name for it, as NAME or NAME:TAG')
     .action(async (id: string, name: string | undefined, options: Options) => {
       const { snapshotID, memoryLeftOut } = await withApi(options, (api) =>
@@ -55,9 +52,7 @@ interface ForkResult {
 }
 
 export const forkCommand = () =>
-  copyCommand('fork', 'copy a live sandbox, and print the ID of each copy', [
-    'sandbar fork ID --count 10 --timeout 1h',
-  ])
+  copyCommand('fork', ['sandbar fork ID --count 10 --timeout 1h'])
     .option('--count <count>', 'how many, up to 100', integerBetween(1, 100), 1)
     .option('--timeout <duration>', 'how long each lives (default: 5m)', parseSeconds)
     .action(async (id: string, options: Options & { count: number; timeout?: number }) => {

@@ -70,7 +70,6 @@ async function takeOver(
 
 export const storeCommand = () =>
   new Command('store')
-    .description('see which installs hold saved states in the store, or take over those of one')
     .addCommand(
       subcommand('installs', 'list the installs that hold saved states').action(showInstalls),
     )

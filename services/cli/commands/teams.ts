@@ -37,7 +37,7 @@ async function changeTeam(team: string, options: Options): Promise<void> {
 }
 
 export function teamsCommand() {
-  const teams = apiCommand('teams', 'list the teams with their use, or change one', [
+  const teams = apiCommand('teams', [
     'sandbar teams',
     'sandbar teams set web --quota sandboxes=200,running-memory=256Gi --sharing on',
   ]).addOption(outputOption());

@@ -38,10 +38,7 @@ const COLUMNS: Columns<SandboxRow> = {
 };
 
 export const topCommand = () =>
-  apiCommand('top', 'list the sandboxes that use the most, each against its limits', [
-    'sandbar top',
-    'sandbar top --node worker-3 --sort memory',
-  ])
+  apiCommand('top', ['sandbar top', 'sandbar top --node worker-3 --sort memory'])
     .addOption(
       new Option('--sort <by>', 'the greatest first').choices(SANDBOX_SORTS).default('cpu'),
     )

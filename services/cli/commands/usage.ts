@@ -38,7 +38,7 @@ const columnsOf = ({ by, currency }: UsageReport): Columns<UsageRow> => ({
 });
 
 export const usageCommand = () =>
-  apiCommand('usage', 'show what was used, and what it cost', [
+  apiCommand('usage', [
     'sandbar usage',
     'sandbar usage --team web --by key,template',
     'sandbar usage --from 2030-01-01 --to 2030-01-31 --by team,day -o csv >january.csv',
