@@ -17,7 +17,8 @@ RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund --cache /tmp/npm && 
 FROM packages AS bundles
 COPY . .
 RUN npm run build -- controller manager gateway egress node-agent store-relay volume-server \
-  runtime runtime/builder probe interpreter mcp-gateway profile controller/store-tool
+  runtime runtime/builder probe interpreter mcp-gateway profile controller/store-tool console \
+  && node --import tsx scripts/build-pages.ts
 
 # Node, with the loader and every library that it needs, so that it runs in an
 # image with another libc or none. Symbolic links are resolved: the node agent hard-links files.
@@ -77,7 +78,8 @@ COPY --from=bundles /src/build/runtime.mjs /src/build/runtime/builder.mjs /src/b
 COPY --from=bundles /src/build/controller.mjs /src/build/manager.mjs /src/build/gateway.mjs \
   /src/build/egress.mjs /src/build/node-agent.mjs /src/build/store-relay.mjs \
   /src/build/volume-server.mjs /src/build/profile.mjs /src/build/otlp.mjs \
-  /src/build/controller/store-tool.mjs /opt/sandbar/
+  /src/build/controller/store-tool.mjs /src/build/console.mjs /opt/sandbar/
+COPY --from=bundles /src/build/console /opt/sandbar/console
 USER 65532:65532
 ENTRYPOINT []
 

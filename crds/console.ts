@@ -1,4 +1,15 @@
-// The console's host names. The console answers to no others, and the gateway to none of them.
+// What the install, the console and the gateway must agree on. The console answers only to its own
+// host names, and the gateway to none of them.
+
+/** The Secret that sessions are sealed with, its one entry, and where the console has it mounted. */
+export const SESSION_SECRET = {
+  name: 'sandbar-console-session',
+  entry: 'secret',
+  dir: '/etc/sandbar/session',
+} as const;
+
+/** The console's host name under an install's domain, which may end in a port. */
+export const consoleHostOf = (domain: string): string => `console.${domain.replace(/:\d+$/, '')}`;
 
 /** The console's name on your own machine. Browsers take every `.localhost` name for loopback. */
 export const LOOPBACK_CONSOLE_HOST = 'console.localhost';

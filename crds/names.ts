@@ -73,6 +73,7 @@ export const MUTUAL_TLS_CERTIFICATES = {
 export const SERVER_CERTIFICATES = {
   manager: { service: 'sandbox-manager', secret: 'sandbar-manager-tls' },
   gateway: { service: 'sandbox-gateway', secret: 'sandbar-gateway-tls' },
+  console: { service: 'sandbox-console', secret: 'sandbar-console-tls' },
   store: { service: NAMES.store, secret: 'sandbar-store-tls' },
 } as const;
 
@@ -133,6 +134,7 @@ export const APPS = {
   gateway: 'sandbox-gateway',
   egress: NAMES.egress,
   nodeAgent: NAMES.nodeAgent,
+  console: 'sandbox-console',
   store: NAMES.store,
 } as const;
 

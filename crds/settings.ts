@@ -2,6 +2,7 @@
 // schema, and infra's constructs type their `env` from the same schema, so the two cannot drift apart.
 import type { V1Pod, V1Toleration } from '@kubernetes/client-node';
 import { z } from 'zod';
+import { SESSION_SECRET } from './console.ts';
 
 /** Node's timers fire at once when they are set any later. */
 const MAX_TIMER_SECONDS = 2_000_000;
@@ -252,6 +253,8 @@ export const GatewaySettings = z.object({
   ...KubeSettings.shape,
   ...TokenSettings.shape,
   REQUIRE_ACCESS_TOKEN: flag.default(false),
+  /** The console's host name, at which no sandbox may be served. */
+  CONSOLE_HOST: name.optional(),
   MANAGER_URL: z.url({ protocol: /^http$/ }).transform((url) => new URL(url)),
   IDLE_TIMEOUT_SECONDS: timeoutSeconds.default(620),
   CONNECT_TIMEOUT_SECONDS: timeoutSeconds.default(5),
@@ -282,6 +285,7 @@ export const ControllerSettings = z.object({
   MAKE_EMPTY_SECRETS: list,
   MAKE_STORE_KEYS: flag,
   MAKE_MASTER_KEY: flag,
+  MAKE_SESSION_SECRET: flag.optional(),
   MAKE_ADMIN_KEY_ENTRY: z.string().optional(),
   MAKE_WEBHOOK_CERTIFICATE: flag,
   /** Whether OpenKruise's annotations with tokens and env vars stay, for the way back. */
@@ -338,7 +342,7 @@ export const ConsoleSettings = z.object({
   MANAGER_URL: httpUrl,
   GATEWAY_URL: httpUrl,
   PAGES_DIR: name.default('/opt/sandbar/console'),
-  SESSION_SECRET_FILE: name.default('/etc/sandbar/session/secret'),
+  SESSION_SECRET_FILE: name.default(`${SESSION_SECRET.dir}/${SESSION_SECRET.entry}`),
   LINGER_SECONDS: waitSeconds.default(DEFAULT_LINGER_SECONDS.console),
 });
 export type ConsoleSettings = z.output<typeof ConsoleSettings>;

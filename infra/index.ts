@@ -4,10 +4,12 @@ export {
   apiUrl,
   type Config,
   type ConfigInput,
+  consoleUrl,
   parseConfig,
   readConfig,
 } from './config/index.ts';
 export { Certificates, type CertificatesProps } from './constructs/certificates.ts';
+export { Console, type ConsoleProps } from './constructs/console.ts';
 export { Controller, type ControllerProps } from './constructs/controller.ts';
 export { Gateway, type GatewayProps } from './constructs/gateway.ts';
 export { Ingress, type IngressProps } from './constructs/ingress.ts';

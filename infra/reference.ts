@@ -76,7 +76,7 @@ with its path and, in a file, its line and value. So is what Kubernetes would ta
 \`pools\`, must not be left blank.
 
 Every key under \`workloads\` can also be set for one of \`controller\`, \`manager\`, \`gateway\`,
-\`egress\` and \`nodeAgent\`, where it wins. Labels, annotations and security contexts merge by key, and a \`pullPolicy\` alone keeps the shared image. The node agent
+\`egress\`, \`console\` and \`nodeAgent\`, where it wins. The console never calls the API server, and takes no \`kube\` key. Labels, annotations and security contexts merge by key, and a \`pullPolicy\` alone keeps the shared image. The node agent
 always runs privileged, takes none of the keys from \`replicas\` on, and takes its placement only from its
 own section: by default every Linux node, whatever its taints. Sandboxes that need it are kept to the nodes that it selects.
 
@@ -156,6 +156,11 @@ ${table(
     ['Egress', 'What sandboxes call, audit webhooks, the credential provider and DNS', 'Any'],
     ['Gateway', 'Sandboxes', `Any; the code interpreter is on ${PORTS.sandbox.interpreter}`],
     ['Gateway, controller', "The manager, and the cluster's DNS", `${PORTS.manager.api}, 53`],
+    [
+      'Console',
+      "The manager, the gateway, and the cluster's DNS",
+      `${PORTS.manager.api}, ${PORTS.gateway.traffic}, 53`,
+    ],
     ['Controller', 'Redis, if you name it and builds are on', 'Yours'],
     ['Manager', "MySQL and Redis, if you name them, and the cluster's DNS", 'Yours, 53'],
     ['Manager, gateway', 'The OIDC provider, if you name one', '443'],

@@ -10,6 +10,7 @@ import {
   MutualTlsCertificates,
   usesCertManagerForMutualTls,
 } from './constructs/certificates.ts';
+import { Console } from './constructs/console.ts';
 import { Controller } from './constructs/controller.ts';
 import { Egress } from './constructs/egress.ts';
 import { Gateway } from './constructs/gateway.ts';
@@ -55,7 +56,10 @@ function addSystem(chart: Chart, config: Config): Endpoint {
   const api = new Manager(chart, 'manager', config).endpoint;
   const { webhook } = new Controller(chart, 'controller', config, api);
   const sandboxes = new Gateway(chart, 'gateway', config, api).endpoint;
-  if (config.ingress.enabled) new Ingress(chart, 'ingress', config, { api, sandboxes });
+  const console = config.console.enabled
+    ? new Console(chart, 'console', config, { api, sandboxes }).endpoint
+    : undefined;
+  if (config.ingress.enabled) new Ingress(chart, 'ingress', config, { api, sandboxes, console });
   new Monitoring(chart, 'monitoring', config);
   return webhook;
 }

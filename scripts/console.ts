@@ -26,4 +26,4 @@ const settings = ConsoleSettings.parse({
 const sessionSecret = createHash('sha256').update(`console ${E2B_API_KEY}`).digest();
 const listen = { host: '127.0.0.1', port: Number(values.port) };
 const { port } = await startConsole(settings, sessionSecret, listen);
-console.log(`http://dev.${LOOPBACK_CONSOLE_HOST}:${port}`);
+console.log(`http://checkout.${LOOPBACK_CONSOLE_HOST}:${port}`);

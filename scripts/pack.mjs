@@ -17,6 +17,7 @@ const SOURCES = [
   'infra',
   'services',
   'scripts/bundle.mjs',
+  'scripts/build-pages.ts',
 ];
 
 for (const folder of ['build/lib', 'build/source'])

@@ -1,5 +1,6 @@
-// The config's section for each of our five services.
+// The config's section for each of our services.
 import { z } from 'zod';
+import { SESSION_SECRET } from '../../crds/console.ts';
 import { NAMES } from '../../crds/names.ts';
 import {
   DEFAULT_LEASE,
@@ -21,7 +22,7 @@ import {
   seconds,
   section,
 } from './values.ts';
-import { DEPLOYMENT_KEYS, serviceAccount, WORKLOAD_KEYS } from './workload.ts';
+import { DEPLOYMENT_KEYS, REPLICA_KEYS, serviceAccount, WORKLOAD_KEYS } from './workload.ts';
 
 const DEPLOYMENT = { ...WORKLOAD_KEYS, ...DEPLOYMENT_KEYS, serviceAccount };
 
@@ -34,7 +35,7 @@ const service = section({
   labels: labels.optional().describe('For the Service.'),
   annotations: annotations.optional().describe('For the Service.'),
 }).prefault({});
-/** The keys for the manager's or the gateway's Kubernetes Service. */
+/** The keys for the Kubernetes Service of the manager, the gateway or the console. */
 export type ServiceConfig = z.output<typeof service>;
 
 const wait = z.int().min(0).max(60).optional();
@@ -180,6 +181,23 @@ export const GatewaySection = section({
         'It runs as root unless this says otherwise. The default command needs `privileged`.',
     }),
   }).prefault({}),
+});
+
+export const ConsoleSection = section({
+  enabled: z
+    .boolean()
+    .default(true)
+    .describe('Serves [the web console](console.md) at `console.<domain>`.'),
+  ...WORKLOAD_KEYS,
+  ...REPLICA_KEYS,
+  serviceAccount,
+  service,
+  sessionSecret: objectName
+    .optional()
+    .describe(
+      `Your Secret with 32 or more random bytes as \`${SESSION_SECRET.entry}\`, which seal sessions. When unset, \`${SESSION_SECRET.name}\` is made at first start.`,
+    ),
+  lingerSeconds: lingerSeconds(DEFAULT_LINGER_SECONDS.console),
 });
 
 export const AgentlessSection = section({

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { consoleHostOf, isWithin, LOOPBACK_CONSOLE_HOST } from '../../crds/console.ts';
 import { BUILT_IN_RUNTIMES } from '../../crds/names.ts';
 import { BEYOND_BASELINE, closedNamespaces } from '../../crds/privileges.ts';
 import { EgressSection } from './components.ts';
@@ -52,6 +53,16 @@ function* checkNetwork({ isolation, manager, monitoring, networkPolicies }: Conf
     yield ['monitoring.interval', 'must be at most 2m, since the alerts take rates over 5m'];
 }
 
+/** Finds domains under which sandboxes would share the console's cookies. The gateway refuses them. */
+function* checkConsoleHosts({ domain, extraDomains, console }: Config): Problems {
+  const taken = [LOOPBACK_CONSOLE_HOST, ...(console.enabled ? [consoleHostOf(domain)] : [])];
+  for (const [path, domains] of Object.entries({ domain: [domain], extraDomains })) {
+    const hosts = domains.map((each) => each.replace(/:\d+$/, ''));
+    const shared = taken.find((own) => hosts.some((host) => isWithin(host, own)));
+    if (shared) yield [path, `must not be at or below ${shared}, which is the console's`];
+  }
+}
+
 /** How many signing keys fit in one Secret and one JWKS. Each is kept until its last token expires. */
 const MAX_SIGNING_KEYS = 1300;
 
@@ -89,7 +100,14 @@ function* checkWorkloads(config: Config): Problems {
     const { kubeQps, kubeBurst } = { ...config.workloads, ...config[name] };
     if (kubeBurst && !kubeQps) yield [`${name}.kubeBurst`, 'needs kubeQps'];
   }
-  for (const name of ['controller', 'manager', 'gateway', 'egress', 'nodeAgent'] as const) {
+  for (const name of [
+    'controller',
+    'manager',
+    'gateway',
+    'egress',
+    'console',
+    'nodeAgent',
+  ] as const) {
     const { create, annotations } = config[name].serviceAccount;
     if (annotations && !create) yield [`${name}.serviceAccount.annotations`, 'needs create'];
   }
@@ -242,6 +260,7 @@ export const findContradictions = (config: Config): ConfigProblem[] =>
   [
     checkTls,
     checkNetwork,
+    checkConsoleHosts,
     checkKeys,
     checkState,
     checkWorkloads,

@@ -89,6 +89,10 @@ export function ingressControllerOf({ ingress, preset }: ConfigPart<'ingress' | 
 export const apiUrl = ({ domain, ingress }: ConfigPart<'domain' | 'ingress'>): string =>
   `${ingress.tls ? 'https' : 'http'}://api.${domain}`;
 
+/** The console's public URL. */
+export const consoleUrl = ({ domain, ingress }: ConfigPart<'domain' | 'ingress'>): string =>
+  `${ingress.tls ? 'https' : 'http'}://console.${domain}`;
+
 /** Where the admin's E2B API key is kept. */
 export const adminKeyRef = ({ namespace, keys }: ConfigPart<'namespace' | 'keys'>) => ({
   namespace,
@@ -103,6 +107,10 @@ export const hasBundledStore = ({ nodeAgent, state }: ConfigPart<'nodeAgent' | '
 /** Whether teams' API keys are kept in a Secret. */
 export const usesKeySecret = ({ keys }: ConfigPart<'keys'>): boolean =>
   keys.auth && !keys.mysqlSecret;
+
+/** Whether the controller makes the Secret for the console's sessions. */
+export const makesSessionSecret = ({ console }: ConfigPart<'console'>): boolean =>
+  console.enabled && !console.sessionSecret;
 
 /** The name of the Secret with the master keys. */
 export const masterKeySecret = ({ keys }: ConfigPart<'keys'>): string =>

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { BuildsSection } from './builds.ts';
 import {
   AgentlessSection,
+  ConsoleSection,
   ControllerSection,
   EgressSection,
   GatewaySection,
@@ -85,6 +86,7 @@ export const ConfigSections = section({
   manager: ManagerSection.prefault({}),
   gateway: GatewaySection.prefault({}),
   egress: EgressSection.prefault({}),
+  console: ConsoleSection.prefault({}),
   nodeAgent: NodeAgentSection.prefault({}),
   agentless: AgentlessSection.prefault({}),
   featureGates: FeatureGates.optional(),

@@ -20,7 +20,7 @@ export const WORKLOAD_KEYS = {
     .describe('Lets `kubectl exec` take [profiles](tracing.md#profiles). Off when unset.'),
   resources: whole(
     resources,
-    'When unset, no limits, and requests of 100m and 256Mi (192Mi for the gateway and egress), which hold about 2,000 sandboxes.',
+    'When unset, no limits, and requests of 100m and 256Mi (192Mi for the gateway and egress), which hold about 2,000 sandboxes. The console requests 20m and 96Mi.',
   ),
   labels: labels.optional().describe('For the Deployment or DaemonSet.'),
   annotations: annotations.optional().describe('For the Deployment or DaemonSet.'),
@@ -51,7 +51,7 @@ export const WORKLOAD_KEYS = {
 };
 
 /** The keys that the Deployments take, besides those of every workload. */
-export const DEPLOYMENT_KEYS = {
+export const REPLICA_KEYS = {
   replicas: count.optional().describe('2 when unset.'),
   antiAffinity: whole(
     section({
@@ -69,6 +69,11 @@ export const DEPLOYMENT_KEYS = {
     .describe(
       "A wait before it is told to stop, for slow load balancers. The grace period grows by as much. When unset, 30 behind an ALB or GKE's Ingress, and otherwise 0.",
     ),
+};
+
+/** Those, and the keys of the Deployments that call the API server. */
+export const DEPLOYMENT_KEYS = {
+  ...REPLICA_KEYS,
   kubeQps: count.optional().describe('Its calls a second to the API server. No limit when unset.'),
   kubeBurst: count.optional().describe('How many it may make at once. Twice `kubeQps` when unset.'),
   kubeTimeoutSeconds: count

@@ -9,7 +9,7 @@ import {
 import type { EnvFor, ProcessSettings, ServerTlsSettings } from '../../crds/settings.ts';
 import { resolveProps, type ConfigPart, type ConfigProp } from '../config/index.ts';
 import type { ReadOnlyVolume } from './access.ts';
-import { COMPONENTS, type Component } from './components.ts';
+import type { Component } from './components.ts';
 import { certifiedHosts, ingressSecret } from './ingress.ts';
 
 const apiVersion = 'cert-manager.io/v1';
@@ -129,6 +129,8 @@ export function mutualTlsAccess({
   component: Component;
   mutualTls: boolean;
 }): { env: EnvFor<typeof ProcessSettings>; mounts: ReadOnlyVolume[] } {
+  // It calls only the manager and the gateway, as any client does.
+  if (component === 'console') return { env: {}, mounts: [] };
   // Unless certificates are required, node agents know the egress service by its key.
   if (component === 'egress' && !mutualTls) return { env: {}, mounts: [] };
   const parts = component === 'nodeAgent' ? ['crt', 'key'] : ['crt'];
@@ -180,7 +182,7 @@ export class MutualTlsCertificates extends Construct {
       certificate(name, root, 'Never', { isCA: true, commonName: name, duration: caDuration });
     }
     add('Issuer', NAMES.servicesCa, { ca: { secretName: NAMES.servicesCa } });
-    for (const component of Object.keys(COMPONENTS) as Component[]) {
+    for (const component of Object.keys(TLS_NAMES) as (keyof typeof TLS_NAMES)[]) {
       const { secret, usages } = MUTUAL_TLS_CERTIFICATES[component];
       certificate(secret, NAMES.servicesCa, 'Always', {
         duration,

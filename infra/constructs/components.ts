@@ -3,23 +3,30 @@ import { PORTS } from '../../crds/ports.ts';
 import type { ConfigPart } from '../config/index.ts';
 import { mergeWorkloadConfig } from '../config/workload.ts';
 
-/** Our five services, by their keys in the config: the name of each program, and its pods' label. */
+/** Our services, by their keys in the config: the name of each program, and its pods' label. */
 export const COMPONENTS = {
   controller: { service: 'controller', app: APPS.controller },
   manager: { service: 'manager', app: APPS.manager },
   gateway: { service: 'gateway', app: APPS.gateway },
   egress: { service: 'egress', app: APPS.egress },
   nodeAgent: { service: 'node-agent', app: APPS.nodeAgent },
+  console: { service: 'console', app: APPS.console },
 } as const;
 
-/** One of our five services. */
+/** One of our services. */
 export type Component = keyof typeof COMPONENTS;
 
 /** The services that an install has. Only node agents call the egress service, so it goes with them. */
-export const componentsOf = ({ nodeAgent }: ConfigPart<'nodeAgent'>): Component[] =>
-  nodeAgent.enabled
-    ? (Object.keys(COMPONENTS) as Component[])
-    : ['controller', 'manager', 'gateway'];
+export const componentsOf = (config: ConfigPart<'nodeAgent' | 'console'>): Component[] => [
+  'controller',
+  'manager',
+  'gateway',
+  ...(config.nodeAgent.enabled ? (['egress', 'nodeAgent'] as const) : []),
+  ...(config.console.enabled ? (['console'] as const) : []),
+];
+
+/** Whether a service is a client of the API server. The console gets no token and no rights. */
+export const callsKubernetes = (component: Component): boolean => component !== 'console';
 
 /** The label that says which service a pod is. */
 export const APP_LABEL = 'app.kubernetes.io/name';
@@ -99,6 +106,7 @@ const TRAFFIC: { [C in Component]: Record<keyof (typeof PORTS)[C], PortUse> } = 
     probes,
     metrics,
   },
+  console: { web: { purpose: 'The web console', from: 'anyone' }, probes, metrics },
 };
 
 /** Each port of a service, with its use. */

@@ -6,6 +6,7 @@ import { imageReference } from '../config/image.ts';
 import {
   egressCaSecret,
   hasBundledStore,
+  makesSessionSecret,
   masterKeySecret,
   resolveProps,
   usesKeySecret,
@@ -62,6 +63,8 @@ export interface ControllerProps extends ComponentProps {
   readonly certManager?: ConfigProp<'certManager'>;
   /** The node agent's section, for its image and whether it is `enabled`. @default it is */
   readonly nodeAgent?: ConfigProp<'nodeAgent'>;
+  /** The console's section, for its sessions' Secret. @default one that the controller makes */
+  readonly console?: ConfigProp<'console'>;
   /** The egress service's section, for its CA. @default one that the controller makes */
   readonly egress?: ConfigProp<'egress'>;
   /** Which metrics it has for single objects. @default none */
@@ -110,6 +113,7 @@ export class Controller extends Workload<typeof ControllerSettings> {
         ...tracing.env,
         MASTER_KEY_SECRET: masterKeySecret(config),
         MAKE_MASTER_KEY: !keys.masterKeySecret,
+        MAKE_SESSION_SECRET: makesSessionSecret(config),
         MAKE_ADMIN_KEY_ENTRY: keys.adminKeySecret ? undefined : keys.adminKeyEntry,
         MAKE_EMPTY_SECRETS: emptySecrets,
         KEEP_PLAIN_KEYS: keys.keepPlainKeys,

@@ -1,5 +1,6 @@
 import type { k8s } from 'cdk8s-plus-29';
 import type { Construct } from 'constructs';
+import { consoleHostOf } from '../../crds/console.ts';
 import { PORTS } from '../../crds/ports.ts';
 import type { GatewaySettings } from '../../crds/settings.ts';
 import { imageReference, pullPolicyOf } from '../config/image.ts';
@@ -30,6 +31,8 @@ export interface GatewayProps extends ComponentProps {
   readonly keys?: ConfigProp<'keys'>;
   /** How tokens are signed and checked. @default by our own issuer */
   readonly tokens?: ConfigProp<'tokens'>;
+  /** The console's section, for whether it is `enabled`. @default it is */
+  readonly console?: ConfigProp<'console'>;
 }
 
 /** The container that tunes the pod's network, if the config asks for it. */
@@ -72,6 +75,7 @@ export class Gateway extends Workload<typeof GatewaySettings> {
         ...tokens.env,
         ...oidc.env,
         REQUIRE_ACCESS_TOKEN: gateway.requireAccessToken,
+        CONSOLE_HOST: config.console.enabled ? consoleHostOf(config.domain) : undefined,
         MASTER_KEY_SECRET: masterKeySecret(config),
         MANAGER_URL: `http://${manager.name}:${manager.port}`,
         IDLE_TIMEOUT_SECONDS: gateway.idleTimeoutSeconds,

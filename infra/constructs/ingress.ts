@@ -1,6 +1,7 @@
 import { ApiObject } from 'cdk8s';
 import * as kplus from 'cdk8s-plus-29';
 import { Construct } from 'constructs';
+import { consoleHostOf } from '../../crds/console.ts';
 import { PORTS } from '../../crds/ports.ts';
 import type { ServiceConfig } from '../config/components.ts';
 import {
@@ -102,13 +103,16 @@ const DEFAULT_ANNOTATIONS = {
 const backendAt = ({ name, port }: Endpoint) =>
   kplus.IngressBackend.fromService({ name, ports: [{ port }] } as kplus.Service);
 
-/** Sends `api.<domain>` to the manager, and the domain and its other hosts to the gateway. */
+/**
+ * Sends `api.<domain>` to the manager, `console.<domain>` to the console if it is given one, and the
+ * domain and its other hosts to the gateway.
+ */
 export class Ingress extends Construct {
   constructor(
     scope: Construct,
     id: string,
     props: IngressProps,
-    to: { api: Endpoint; sandboxes: Endpoint },
+    to: { api: Endpoint; sandboxes: Endpoint; console?: Endpoint },
   ) {
     super(scope, id);
     const config = resolveProps(props);
@@ -117,7 +121,8 @@ export class Ingress extends Construct {
       ingress: { className, tls },
     } = config;
     const controller = ingressControllerOf(config);
-    if (controller === 'gce') new GceBackends(this, 'gce', config);
+    const backends = BACKENDS.filter((each) => each !== 'console' || to.console);
+    if (controller === 'gce') new GceBackends(this, 'gce', config, backends);
 
     const annotations = {
       ...DEFAULT_ANNOTATIONS[controller](config),
@@ -127,6 +132,8 @@ export class Ingress extends Construct {
       metadata: { name: 'sandbar', namespace, annotations },
       className,
     });
+    // Before the wildcard, since an ALB takes the first rule that matches.
+    if (to.console) ingress.addHostRule(consoleHostOf(config.domain), '/', backendAt(to.console));
     const apiHosts = hostsOf(config).map((host) => `api.${host}`);
     const hosts = certifiedHosts(config);
     for (const host of new Set([...apiHosts, ...hosts])) {
@@ -139,11 +146,11 @@ export class Ingress extends Construct {
 }
 
 /** The services that the Ingress sends to. */
-const BACKENDS = ['manager', 'gateway'] as const;
+const BACKENDS = ['manager', 'gateway', 'console'] as const;
 type Backend = (typeof BACKENDS)[number];
 
 /** The name of each one's port in its Service. */
-const PORT_NAMES = { manager: 'api', gateway: 'traffic' } as const;
+const PORT_NAMES = { manager: 'api', gateway: 'traffic', console: 'web' } as const;
 
 /** What the Ingress's controller asks of a service behind it. */
 export function behindIngress(
@@ -171,6 +178,7 @@ export function behindIngress(
 const GCE_HEALTH_CHECKS = {
   manager: { port: PORTS.manager.api, requestPath: '/health' },
   gateway: { port: PORTS.gateway.probes, requestPath: '/readyz' },
+  console: { port: PORTS.console.probes, requestPath: '/readyz' },
 };
 
 /** Where Google's health checks come from. */
@@ -189,9 +197,10 @@ class GceBackends extends Construct {
       gateway,
       networkPolicies,
     }: ConfigPart<'namespace' | 'gateway' | 'networkPolicies'>,
+    backends: readonly Backend[],
   ) {
     super(scope, id);
-    for (const component of BACKENDS) {
+    for (const component of backends) {
       new ApiObject(this, component, {
         apiVersion: 'cloud.google.com/v1',
         kind: 'BackendConfig',
@@ -210,10 +219,13 @@ class GceBackends extends Construct {
     }
     if (!networkPolicies) return;
     const from = GCE_CHECKERS.map((cidr) => ({ ipBlock: { cidr } }));
-    addInboundPolicy(this, 'health-checks', {
-      metadata: { name: `${workloadName('gateway')}-health-checks`, namespace },
-      selector: componentLabels('gateway'),
-      open: [{ port: GCE_HEALTH_CHECKS.gateway.port, from }],
-    });
+    // The manager is checked on its API's port, which is open to all.
+    for (const component of backends.filter((each) => each !== 'manager')) {
+      addInboundPolicy(this, `${component}-health-checks`, {
+        metadata: { name: `${workloadName(component)}-health-checks`, namespace },
+        selector: componentLabels(component),
+        open: [{ port: GCE_HEALTH_CHECKS[component].port, from }],
+      });
+    }
   }
 }

@@ -20,6 +20,8 @@ export interface MonitoringProps {
   readonly createRbac?: boolean;
   /** The node agent's section, for whether it is `enabled`. @default it is */
   readonly nodeAgent?: ConfigProp<'nodeAgent'>;
+  /** The console's section, for whether it is `enabled`. @default it is */
+  readonly console?: ConfigProp<'console'>;
 }
 
 /** How to scrape the controller, which shows the webhook's certificate and wants Prometheus's own token. */

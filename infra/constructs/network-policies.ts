@@ -15,6 +15,8 @@ export interface NetworkPoliciesProps {
   readonly namespace?: string;
   /** The node agent's section, for whether it is `enabled`. @default it is */
   readonly nodeAgent?: ConfigProp<'nodeAgent'>;
+  /** The console's section, for whether it is `enabled`. @default it is */
+  readonly console?: ConfigProp<'console'>;
   /** Its `namespace` is the only one that may reach the metrics. @default the services' own */
   readonly monitoring?: ConfigProp<'monitoring'>;
 }

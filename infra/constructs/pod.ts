@@ -1,4 +1,4 @@
-// What the pods of all five services have in common.
+// What the pods of all services have in common.
 import { k8s } from 'cdk8s-plus-29';
 import { IMAGE_ANNOTATION } from '../../crds/names.ts';
 import { PORTS } from '../../crds/ports.ts';
@@ -9,6 +9,7 @@ import type { WorkloadConfig } from '../config/workload.ts';
 import type { ReadOnlyVolume } from './access.ts';
 import {
   accountName,
+  callsKubernetes,
   componentLabels,
   COMPONENTS,
   workloadConfigOf,
@@ -66,7 +67,7 @@ export function identityProps(service: ResolvedComponent, rights: Rights): Ident
     name: workloadName(component),
     namespace,
     account,
-    rights: createRbac ? rights : undefined,
+    rights: createRbac && callsKubernetes(component) ? rights : undefined,
   };
 }
 
@@ -110,9 +111,14 @@ const STEADY_HEAP = [
 const CACHES_PODS: Component[] = ['manager', 'controller', 'egress'];
 
 /** Requests for about 2,000 sandboxes. There are no limits, since the caches grow with the cluster. */
-const defaultResources = (component: Component) => ({
-  requests: { cpu: '100m', memory: ['gateway', 'egress'].includes(component) ? '192Mi' : '256Mi' },
-});
+const DEFAULT_REQUESTS: Record<Component, { cpu: string; memory: string }> = {
+  controller: { cpu: '100m', memory: '256Mi' },
+  manager: { cpu: '100m', memory: '256Mi' },
+  gateway: { cpu: '100m', memory: '192Mi' },
+  egress: { cpu: '100m', memory: '192Mi' },
+  nodeAgent: { cpu: '100m', memory: '256Mi' },
+  console: { cpu: '20m', memory: '96Mi' },
+};
 
 /** A service's container. Its `image` is always set. */
 type ServiceContainer = k8s.Container & { readonly image: string; readonly env: k8s.EnvVar[] };
@@ -152,7 +158,9 @@ export function serviceContainer(service: ResolvedComponent, env: object): Servi
       failureThreshold: 6,
       ...workload.livenessProbe,
     },
-    resources: resourceRequirements(workload.resources ?? defaultResources(component)),
+    resources: resourceRequirements(
+      workload.resources ?? { requests: DEFAULT_REQUESTS[component] },
+    ),
     securityContext: {
       readOnlyRootFilesystem: true,
       allowPrivilegeEscalation: false,
@@ -183,7 +191,7 @@ export function servicePod(
       ...spec,
       containers: [container],
       serviceAccountName: account.name,
-      automountServiceAccountToken: true,
+      automountServiceAccountToken: callsKubernetes(component),
       enableServiceLinks: false,
       imagePullSecrets: pullSecretsOf(images),
       securityContext: {

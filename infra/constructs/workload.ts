@@ -8,7 +8,13 @@ import type { ServiceConfig } from '../config/components.ts';
 import type { WorkloadConfig } from '../config/workload.ts';
 import type { ReadOnlyVolume } from './access.ts';
 import { mutualTlsAccess } from './certificates.ts';
-import { componentLabels, metricsServiceOf, workloadName, type Component } from './components.ts';
+import {
+  callsKubernetes,
+  componentLabels,
+  metricsServiceOf,
+  workloadName,
+  type Component,
+} from './components.ts';
 import { Identity, type Rights } from './identity.ts';
 import { addService, type Endpoint } from './objects.ts';
 import {
@@ -53,6 +59,8 @@ interface WorkloadProps<Settings extends z.ZodObject> extends Rights {
   readonly stopSeconds: number;
   /** How long a load balancer may send to a pod that is going. `preStopSleepSeconds` wins. @default 0 */
   readonly deregistrationSeconds?: number;
+  /** Whether a moment without it is better than a rollout that waits for room. @default false */
+  readonly mayBeDown?: boolean;
   /** What its pod has besides. @default nothing */
   readonly pod?: Pick<k8s.PodSpec, 'initContainers' | 'hostNetwork' | 'dnsPolicy'>;
 }
@@ -108,14 +116,19 @@ export class Workload<Settings extends z.ZodObject> extends Construct {
     const mounts = [...tls.mounts, ...(props.mounts ?? [])];
     const preStop = { exec: { command: ['sleep', `${preStopSleepSeconds}`] } };
     const container = {
-      ...serviceContainer(service, { ...kubeEnv, ...tls.env, ...props.env }),
+      ...serviceContainer(service, {
+        ...(callsKubernetes(component) && kubeEnv),
+        ...tls.env,
+        ...props.env,
+      }),
       volumeMounts: mounts.length > 0 ? mounts.map(readOnlyMount) : undefined,
       lifecycle: preStopSleepSeconds > 0 ? { preStop } : undefined,
     };
 
     // On full nodes a new replica fits only once an old one has gone. A single one stays until
     // its successor is ready, unless a node cannot hold both in any case.
-    const mayGoFirst = replicas > 1 || antiAffinity?.type === 'hard' || pod?.hostNetwork;
+    const mayGoFirst =
+      replicas > 1 || props.mayBeDown || antiAffinity?.type === 'hard' || pod?.hostNetwork;
     const rollingUpdate = {
       maxSurge: fromString('100%'),
       maxUnavailable: fromNumber(mayGoFirst ? 1 : 0),

@@ -29,7 +29,7 @@ interface ShippedImage {
 const BUNDLE = ['package.json', 'package-lock.json', 'tsconfig.json', 'scripts/bundle.mjs', 'crds'];
 
 const TABLE = {
-  sandbar: { repository: 'sandbar', sources: [...BUNDLE, 'services'] },
+  sandbar: { repository: 'sandbar', sources: [...BUNDLE, 'scripts/build-pages.ts', 'services'] },
   base: {
     repository: 'sandbar-base',
     sources: [],

@@ -25,10 +25,13 @@ export interface ClusterChoices {
   readonly kubernetes: KubernetesVersion;
 }
 
+/** What a cluster serves on the host's loopback. */
+export const RELAYED_PORTS = ['api', 'gateway', 'console', 'ingress', 'kubernetes'] as const;
+
 /** What is fixed when a cluster starts. */
 export interface ClusterSettings extends ClusterChoices {
   /** The ports that it has on the host's loopback. */
-  readonly ports: Readonly<Record<'api' | 'gateway' | 'ingress' | 'kubernetes', number>>;
+  readonly ports: Readonly<Record<(typeof RELAYED_PORTS)[number], number>>;
   /** The cgroup folders that hold every process of the first node. */
   readonly cgroups: readonly string[];
 }

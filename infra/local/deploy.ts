@@ -74,6 +74,7 @@ export const configFor = (cluster: Cluster, images: LocalImages) => ({
   },
   // The one in examples/kubernetes/security-profile.yaml.
   egress: { secrets: [{ namespace: 'default', name: 'example-api' }] },
+  console: { replicas: 1 },
   volumes: { storageClassName: STORAGE_CLASS },
   // For examples/containers/pool.yaml. No pool here has that option.
   namespaces: [{ name: 'default', create: false, allow: ['containers' as const] }],

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
+import { LOOPBACK_CONSOLE_HOST } from '../../crds/console.ts';
 import type { Cluster } from './cluster.ts';
 import { hostAuthorities } from './host/downloads.ts';
 import { newAuthority } from './kubernetes/credentials.ts';
@@ -14,6 +15,12 @@ export const TLS_SECRET = 'sandbar-tls';
 
 /** A cluster's E2B domain, with its Ingress's port. */
 export const domainOf = (cluster: Cluster) => `${HOST}:${cluster.settings.ports.ingress}`;
+
+/** A cluster's console. It is plain HTTP, so that a browser opens it with no warning of a certificate. */
+export function consoleUrlOf({ name, settings }: Cluster): string {
+  const host = name === 'default' ? LOOPBACK_CONSOLE_HOST : `${name}.${LOOPBACK_CONSOLE_HOST}`;
+  return `http://${host}:${settings.ports.console}`;
+}
 
 /** The file of the authority behind the domain's certificate. */
 export const caFile = (cluster: Cluster) => cluster.path('ca.crt');

@@ -1,6 +1,6 @@
 import { NAMES } from '../../crds/names.ts';
 import { Cluster, type ClusterOptions } from './cluster.ts';
-import { caBundleFile, caFile, domainOf } from './domain.ts';
+import { caBundleFile, caFile, consoleUrlOf, domainOf } from './domain.ts';
 import { shellQuote } from './host/command.ts';
 import { kubectlFor } from './kubernetes/kubectl.ts';
 import { SYSTEM_NAMESPACE } from './kubernetes/network.ts';
@@ -30,6 +30,7 @@ export async function env(options: ClusterOptions = {}) {
     E2B_DOMAIN: domainOf(cluster),
     KUBECONFIG: cluster.kubeconfig,
     SANDBAR_CLUSTER: cluster.name,
+    ...(ports.console > 0 && { SANDBAR_CONSOLE_URL: consoleUrlOf(cluster) }),
     SANDBAR_CA: caFile(cluster),
     SANDBAR_CA_BUNDLE: caBundleFile(cluster),
   };

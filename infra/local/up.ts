@@ -29,7 +29,7 @@ import {
   PAUSE_IMAGE,
 } from './images/product.ts';
 import { DEFAULT_ACCOUNT, kubectlFor } from './kubernetes/kubectl.ts';
-import { eraseNode, startFirstNode } from './node/lifecycle.ts';
+import { addMissingPorts, eraseNode, startFirstNode } from './node/lifecycle.ts';
 import { isRunning, LocalNode, MAX_NODES, nodePid } from './node/node.ts';
 import { joinNode, planNodes } from './nodes.ts';
 import { installConda, type CondaPart } from './parts/conda.ts';
@@ -88,7 +88,7 @@ export async function up(options: UpOptions = {}): Promise<ClusterEnv> {
     for (const node of furtherNodes) if (!nodePid(node)) await joinNode(node);
     const variables = await env(cluster);
     await step('Trying a sandbox with the E2B SDK', async () => {
-      await waitForRelays(variables);
+      await waitForRelays(cluster);
       await trySandbox(variables, 'base');
     });
     return variables;
@@ -115,8 +115,9 @@ function choose(cluster: Cluster, asked: UpOptions): ClusterChoices {
 }
 
 /** Waits until the host's ports answer. A relay finds a new Service within a second or two. */
-async function waitForRelays({ E2B_API_URL, E2B_SANDBOX_URL }: ClusterEnv): Promise<void> {
-  for (const url of [E2B_API_URL, E2B_SANDBOX_URL]) {
+async function waitForRelays({ settings: { ports } }: Cluster): Promise<void> {
+  for (const port of [ports.api, ports.gateway, ports.console]) {
+    const url = `http://127.0.0.1:${port}`;
     await eventually(30_000, async () => {
       await (await fetch(url, { signal: AbortSignal.timeout(5000) })).arrayBuffer();
     });
@@ -125,7 +126,7 @@ async function waitForRelays({ E2B_API_URL, E2B_SANDBOX_URL }: ClusterEnv): Prom
 
 /** Starts the first node unless it runs. What a dead one left behind is cleared first. */
 async function ensureNode(cluster: Cluster, choices: ClusterChoices): Promise<void> {
-  if (isRunning(cluster)) return;
+  if (isRunning(cluster)) return addMissingPorts(cluster);
   if (existsSync(cluster.path())) {
     say(`Cluster "${cluster.name}" had stopped without \`down\`, so it starts afresh.`);
     await eraseNode(new LocalNode(cluster));

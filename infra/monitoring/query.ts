@@ -18,7 +18,14 @@ export const gateway = servedBy('gateway');
 export const controller = servedBy('controller');
 export const nodeAgent = servedBy('nodeAgent');
 export const egress = servedBy('egress');
-export const everyService = servedBy('manager', 'gateway', 'controller', 'nodeAgent', 'egress');
+export const everyService = servedBy(
+  'manager',
+  'gateway',
+  'controller',
+  'nodeAgent',
+  'egress',
+  'console',
+);
 
 const grouped = (by: string[]): string => (by.length > 0 ? ` by (${by.join(', ')}) ` : '');
 

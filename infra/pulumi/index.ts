@@ -1,5 +1,5 @@
 import * as pulumi from '@pulumi/pulumi';
-import { apiUrl, parseConfig, type ConfigInput } from '../config/index.ts';
+import { apiUrl, consoleUrl, parseConfig, type ConfigInput } from '../config/index.ts';
 import { manifestsOf } from '../sandbar.ts';
 import {
   annotated,
@@ -35,6 +35,8 @@ export class Sandbar extends pulumi.ComponentResource {
   readonly domain: pulumi.Output<string>;
   /** `E2B_API_KEY`, as a secret. */
   readonly adminKey: pulumi.Output<string>;
+  /** The web console's address, unless it is switched off. */
+  readonly consoleUrl: pulumi.Output<string | undefined>;
 
   constructor(name: string, args: SandbarArgs, options?: pulumi.ComponentResourceOptions) {
     super('sandbar:index:Sandbar', name, {}, options);
@@ -55,12 +57,23 @@ export class Sandbar extends pulumi.ComponentResource {
         all.push(...previous);
       }
       const adminKey = readAdminKey(name, config, { parent: this, after: all });
-      return { apiUrl: apiUrl(config), domain: config.domain, adminKey };
+      return {
+        apiUrl: apiUrl(config),
+        domain: config.domain,
+        adminKey,
+        consoleUrl: config.console.enabled ? consoleUrl(config) : undefined,
+      };
     });
 
     this.apiUrl = install.apiUrl;
     this.domain = install.domain;
     this.adminKey = pulumi.secret(install.apply(({ adminKey }) => adminKey));
-    this.registerOutputs({ apiUrl: this.apiUrl, domain: this.domain, adminKey: this.adminKey });
+    this.consoleUrl = install.apply(({ consoleUrl }) => consoleUrl);
+    this.registerOutputs({
+      apiUrl: this.apiUrl,
+      domain: this.domain,
+      adminKey: this.adminKey,
+      consoleUrl: this.consoleUrl,
+    });
   }
 }

@@ -1,4 +1,4 @@
 import { Sandbar } from './index.ts';
 import { stackArgs } from './stack.ts';
 
-export const { apiUrl, domain, adminKey } = new Sandbar('sandbar', stackArgs());
+export const { apiUrl, domain, adminKey, consoleUrl } = new Sandbar('sandbar', stackArgs());

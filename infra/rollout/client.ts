@@ -90,21 +90,47 @@ export function loopbackEnv({ apiKey, domain }: InstallInfo, port: number) {
 }
 
 /** A running `kubectl port-forward`. */
-interface Forward {
+export interface Forward {
   readonly port: number;
   /** Resolves with kubectl's last words. It ends when its pod does, or a connection breaks. */
   readonly ended: Promise<string>;
   close(): Promise<unknown>;
 }
 
+/** One of our Services, by its port. */
+interface ServicePort {
+  readonly namespace: string;
+  readonly component: Component;
+  readonly port: number;
+}
+
+/** The console's Service, unless the install has no console. */
+export async function findConsole(
+  kubectl: Kubectl,
+  { namespace }: InstallInfo,
+): Promise<ServicePort | undefined> {
+  const query = ['service', workloadName('console'), `--namespace=${namespace}`];
+  const [service] = await kubectl.list<V1Service>(...query);
+  const port = service?.spec?.ports?.[0]?.port;
+  return port ? { namespace, component: 'console', port } : undefined;
+}
+
 /** Forwards a loopback port, any free one by default, to a gateway. */
-export async function forward(kubectl: Kubectl, install: InstallInfo, port = 0): Promise<Forward> {
+export const forward = (kubectl: Kubectl, { namespace, gatewayPort }: InstallInfo, port = 0) =>
+  forwardService(kubectl, { namespace, component: 'gateway', port: gatewayPort }, port);
+
+/** Forwards a loopback port to one replica of a service. With 0, it takes any free one. */
+export async function forwardService(
+  kubectl: Kubectl,
+  to: ServicePort,
+  port: number,
+): Promise<Forward> {
   const [program, ...args] = kubectl.command([
     'port-forward',
-    `--namespace=${install.namespace}`,
+    `--namespace=${to.namespace}`,
     '--address=127.0.0.1',
-    `service/${workloadName('gateway')}`,
-    `${port || ''}:${install.gatewayPort}`,
+    `service/${workloadName(to.component)}`,
+    `${port || ''}:${to.port}`,
   ]);
   const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'] });
   const stop = () => child.kill();

@@ -1,6 +1,7 @@
+import { SESSION_SECRET } from '../../crds/console.ts';
 import { NAMES } from '../../crds/names.ts';
 import { imageReference } from '../config/image.ts';
-import { hasBundledStore, type Config } from '../config/index.ts';
+import { hasBundledStore, makesSessionSecret, type Config } from '../config/index.ts';
 import { workloadConfigOf } from '../constructs/components.ts';
 import { say, step } from '../local/host/progress.ts';
 import type { Kubectl } from './kubectl.ts';
@@ -44,6 +45,7 @@ function madeSecrets(config: Config): ObjectRef[] {
     ...(config.tokens.keysSecret ? [] : [NAMES.tokenKeysSecret]),
     ...(config.egress.caSecret ? [] : [NAMES.egressCa]),
     ...(hasBundledStore(config) ? [NAMES.storeSecret] : []),
+    ...(makesSessionSecret(config) ? [SESSION_SECRET.name] : []),
   ];
   return names.map((name) => ({ apiVersion: 'v1', kind: 'Secret', metadata: { name, namespace } }));
 }

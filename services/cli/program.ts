@@ -117,7 +117,7 @@ const GROUPS: Readonly<Record<string, Readonly<Record<string, Verb>>>> = {
       load: async () => (await import('./commands/connect.ts')).envCommand(),
     },
     forward: {
-      summary: 'serve the API and the sandboxes of your own cluster on a loopback port',
+      summary: 'serve the API, the sandboxes and the console of your own cluster on loopback',
       load: async () => (await import('./commands/connect.ts')).forwardCommand(),
     },
     doctor: {

@@ -10,9 +10,12 @@ import { startConsole } from './server.ts';
 
 /** How long a stopping replica lets its requests finish. Pages open their streams again elsewhere. */
 const DRAIN_MS = 10_000;
+const MIN_SECRET_BYTES = 32;
 
 await runService(ConsoleSettings, async (settings, stopping) => {
   const sessionSecret = await readFile(settings.SESSION_SECRET_FILE);
+  if (sessionSecret.length < MIN_SECRET_BYTES)
+    throw new Error(`The sessions' secret must have ${MIN_SECRET_BYTES} bytes or more`);
   const server = await startConsole(settings, sessionSecret, { port: PORTS.console.web });
   await serveProbes(PORTS.console.probes, () => !stopping.aborted);
   await serveMetrics(PORTS.console.metrics);

@@ -72,6 +72,7 @@ await runService(ControllerSettings, async (env, stopping) => {
     {
       masterKey: env.MAKE_MASTER_KEY,
       storeKeys: env.MAKE_STORE_KEYS,
+      sessionSecret: env.MAKE_SESSION_SECRET,
       empty: env.MAKE_EMPTY_SECRETS,
       adminKeyEntry: env.MAKE_ADMIN_KEY_ENTRY,
     },

@@ -61,6 +61,7 @@ interface GatewayDeps {
   readonly useReporter: UseReporter;
   readonly manager: ManagerProxy;
   readonly maxConnectionsPerSandbox: number;
+  readonly consoleHost?: string;
 }
 
 /**
@@ -81,7 +82,7 @@ export class GatewayHandler {
   }
 
   async serve(exchange: Exchange): Promise<void> {
-    const route = routeRequest(exchange.request);
+    const route = routeRequest(exchange.request, this.deps.consoleHost);
     if (route.to === 'manager') return this.deps.manager(exchange);
     exchange.isCommand = runsCommand(route);
     const { sharedOrigin } = route;
@@ -202,5 +203,6 @@ export async function startGateway(
       settings.SERVER_TLS_DIR ? certificateIn(settings.SERVER_TLS_DIR) : undefined,
     ),
     maxConnectionsPerSandbox: settings.MAX_CONNECTIONS_PER_SANDBOX,
+    consoleHost: settings.CONSOLE_HOST,
   });
 }

@@ -38,6 +38,7 @@ describe('sandbar doctor', () => {
       'stored keys',
       'wildcard DNS',
       'TLS',
+      'console',
       'create',
       'command',
       'files',

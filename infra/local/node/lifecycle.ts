@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { copyFile, mkdir, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { STORAGE_FOLDER } from '../addons/addons.ts';
-import { VERSIONS, type Cluster, type ClusterChoices } from '../cluster.ts';
+import { RELAYED_PORTS, VERSIONS, type Cluster, type ClusterChoices } from '../cluster.ts';
 import { cacheFolder } from '../host/cache.ts';
 import { lastLines } from '../host/command.ts';
 import { freePorts } from '../host/ports.ts';
@@ -18,6 +18,7 @@ import { condaPath } from '../parts/conda.ts';
 import { containerd2Path, toolsPath } from '../parts/debian.ts';
 import { CONTAINERD_2_ON_NODE } from './containerd.ts';
 import { CONFIG, releaseKubelet, writeNodeFiles } from './files.ts';
+import { relayConfig } from './network.ts';
 import { API_PORT } from './network.ts';
 import { identityFile, LocalNode, nodePid, runOnNode } from './node.ts';
 
@@ -83,7 +84,7 @@ export async function startFirstNode(cluster: Cluster, choices: ClusterChoices):
   const parents = cgroupParents(read('/proc/self/cgroup'), read('/proc/self/mountinfo'));
   const cgroup = `sandbar-${cluster.name}-${randomBytes(4).toString('hex')}`;
   const cgroups = parents.map((parent) => path.join(parent, cgroup));
-  const ports = await freePorts('api', 'gateway', 'ingress', 'kubernetes');
+  const ports = await freePorts(...RELAYED_PORTS);
   // Saved before anything exists, so that `down` finds all of it after any crash.
   await cluster.save({ ...choices, ports, cgroups });
 
@@ -91,6 +92,19 @@ export async function startFirstNode(cluster: Cluster, choices: ClusterChoices):
   await issueCredentials(cluster);
   await releaseKubelet(node);
   await boot(node);
+}
+
+/** Gives a running cluster the ports that it lacks because it started before we had them. */
+export async function addMissingPorts(cluster: Cluster): Promise<void> {
+  const { settings } = cluster;
+  const missing = RELAYED_PORTS.filter((name) => !settings.ports[name]);
+  if (missing.length === 0) return;
+  const ports = { ...settings.ports, ...(await freePorts(...missing)) };
+  const node = new LocalNode(cluster);
+  await writeFile(node.path('config/relay.cfg'), relayConfig(ports));
+  // The node starts it again.
+  await runOnNode(node, ['bash', '-c', 'kill "$(</run/relay.pid)"']);
+  await cluster.save({ ...settings, ports });
 }
 
 /** Starts a node whose host, as far as the network goes, is the first. Its kubelet waits. */

@@ -107,6 +107,7 @@ export function relayConfig(ports: ClusterSettings['ports']): string {
   const targets: Record<keyof typeof ports, string> = {
     api: service(`sandbox-manager.${SYSTEM_NAMESPACE}`, PORTS.manager.api),
     gateway: service(`sandbox-gateway.${SYSTEM_NAMESPACE}`, PORTS.gateway.traffic),
+    console: service(`sandbox-console.${SYSTEM_NAMESPACE}`, PORTS.console.web),
     ingress: service('traefik.kube-system', INGRESS_PORT),
     kubernetes: `127.0.0.1:${API_PORT}`,
   };

@@ -1,6 +1,6 @@
 // `sandbar up` and `sandbar down`, on an embedded cluster or on a context.
 import { Command, Option } from 'commander';
-import { parseConfig, readConfig, type Config } from '../../../infra/config/index.ts';
+import { consoleUrl, parseConfig, readConfig, type Config } from '../../../infra/config/index.ts';
 import { SHIPPED_TEMPLATES } from '../../../infra/images/shipped.ts';
 import { DEFAULT_VERSION, VERSIONS } from '../../../infra/local/cluster.ts';
 import { HOST } from '../../../infra/local/domain.ts';
@@ -126,7 +126,7 @@ async function upOn(context: string, options: Options): Promise<void> {
   if (template)
     await step(`Trying a sandbox of ${template} by port-forward`, () => tryOn(kubectl, template));
   else say('No sandbox was tried: the config has no pool that runs commands.');
-  console.log(howToConnectTo(context));
+  console.log(howToConnectTo(context, config));
 }
 
 /** Creates and uses one sandbox through a port-forward. */
@@ -140,22 +140,31 @@ async function tryOn(kubectl: Kubectl, template: string): Promise<void> {
  * What `up` ends with on an embedded cluster. It leaves out the API key, which has no place in a build
  * log.
  */
-function howToConnect({ SANDBAR_CLUSTER, E2B_API_URL, E2B_SANDBOX_URL }: ClusterEnv): string {
+function howToConnect({
+  SANDBAR_CLUSTER,
+  E2B_API_URL,
+  E2B_SANDBOX_URL,
+  SANDBAR_CONSOLE_URL,
+}: ClusterEnv): string {
   const command = (name: string) => invocation(name, SANDBAR_CLUSTER);
   return `
 Sandbar is running. The API is at ${E2B_API_URL}, and sandboxes at ${E2B_SANDBOX_URL}.
 
   Point the E2B SDKs at it:  eval "$(${command('env')})"
+  Open the console:          ${SANDBAR_CONSOLE_URL}
+  Its key to sign in with:   echo $E2B_API_KEY
   Look inside:               ${command('kubectl')} get sandboxes
   Remove it:                 ${command('down')}
 `;
 }
 
 /** What `up` ends with on a context. */
-function howToConnectTo(context: string): string {
+function howToConnectTo(context: string, config: Config): string {
   const command = (name: string) => invocationOn(name, context);
+  const hasPublicConsole = config.console.enabled && config.ingress.enabled;
+  const where = hasPublicConsole ? ` Its console is at ${consoleUrl(config)}.` : '';
   return `
-Sandbar is running. To use it with no DNS:
+Sandbar is running.${where} To use it with no DNS:
 
   In a terminal of its own:  ${command('forward')}
   Point the E2B SDKs at it:  eval "$(${command('env')})"

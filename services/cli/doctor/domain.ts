@@ -1,8 +1,10 @@
 // The doctor's checks of the install's domain, and the routes by which it reaches sandboxes.
 import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
-import type { V1Ingress } from '@kubernetes/client-node';
+import type { V1Deployment, V1Ingress } from '@kubernetes/client-node';
+import { workloadName } from '../../../infra/constructs/components.ts';
 import {
+  componentSelectorFlag,
   forward,
   loopbackEnv,
   type InstallInfo,
@@ -110,6 +112,36 @@ async function checkHostsAnswer(
   }
 }
 
+/**
+ * Whether the console runs and, if the domain can be used from here, whether its host leads to it.
+ * `checkDns` says if a host may be contacted.
+ */
+async function checkConsole(
+  kubectl: Kubectl,
+  { namespace, domain, tls }: InstallInfo,
+  checkDns?: (host: string) => Promise<CheckResult>,
+): Promise<CheckResult> {
+  const query = ['deployments', `--namespace=${namespace}`, componentSelectorFlag('console')];
+  const [deployment] = await kubectl.list<V1Deployment>(...query);
+  if (!deployment) return checkUnavailable('Switched off: see console.enabled');
+  if (!deployment.status?.readyReplicas) return checkFailed('None of its replicas is ready');
+  if (!checkDns) return checkOk('It runs, and `sandbar forward` reaches it');
+
+  const dns = await checkDns(`console.${domain}`);
+  if (dns.status !== 'ok') return dns;
+  const url = `${tls ? 'https' : 'http'}://console.${domain}`;
+  const reply = await fetch(`${url}/session`, {
+    redirect: 'manual',
+    signal: AbortSignal.timeout(10_000),
+  });
+  await reply.arrayBuffer();
+  return reply.ok
+    ? checkOk(`At ${url}`)
+    : checkUnavailable(
+        `${url} answered ${reply.status}. That host must lead to the Service ${workloadName('console')}`,
+      );
+}
+
 /** Whether clients on this machine can use the domain. `via` is the route that the user insists on. */
 export async function domainChecks(kubectl: Kubectl, install: InstallInfo, via?: string) {
   const { namespace, domain, tls } = install;
@@ -126,12 +158,17 @@ export async function domainChecks(kubectl: Kubectl, install: InstallInfo, via?:
   const reply = await runNamedCheck(tls ? 'TLS' : 'plain HTTP', () =>
     dns.status === 'ok' ? checkHostsAnswer(hosts, tls) : checkSkipped('It needs the domain'),
   );
+  const reachable = reply.status === 'ok';
+  const checkDns = (host: string) => checkWildcardDns([host], ingress, isUsersOwn);
   const findings: NamedCheck[] = [
     await runNamedCheck('Ingress class', () => checkIngressClass(kubectl, ingress)),
     dns,
     reply,
+    await runNamedCheck('console', () =>
+      checkConsole(kubectl, install, reachable ? checkDns : undefined),
+    ),
   ];
-  return { findings, reachable: reply.status === 'ok' };
+  return { findings, reachable };
 }
 
 /** The values of `--via`. */

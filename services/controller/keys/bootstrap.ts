@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoint } from '../../../crds/checkpoint.ts';
+import { SESSION_SECRET } from '../../../crds/console.ts';
 import { ANNOTATION, LABEL, SEALED_LABEL } from '../../../crds/labels.ts';
 import { ADMIN_KEY_ID, NAMES, STORE_KEYS } from '../../../crds/names.ts';
 import type { SandboxSet } from '../../../crds/sandbox-set.ts';
@@ -29,6 +30,8 @@ const RETRY_MS = 500;
 interface WantedKeys {
   readonly masterKey: boolean;
   readonly storeKeys: boolean;
+  /** The one that the console seals its sessions with. */
+  readonly sessionSecret?: boolean;
   /** The names of Secrets that are made empty, for other services to fill. */
   readonly empty: readonly string[];
   /** The Secret's entry for the admin key, if that is wanted. */
@@ -162,7 +165,7 @@ const needingKeyStore = async (kube: Kube): Promise<string[]> => [
 export async function ensureKeys(
   kube: Kube,
   namespace: string,
-  { masterKey, storeKeys, empty, adminKeyEntry }: WantedKeys,
+  { masterKey, storeKeys, sessionSecret, empty, adminKeyEntry }: WantedKeys,
   signal: AbortSignal,
 ): Promise<void> {
   async function make(
@@ -186,6 +189,8 @@ export async function ensureKeys(
       log.info({ secret: name }, 'Made a Secret');
     }).catch(ignoring(409));
   }
+  if (sessionSecret)
+    await make(SESSION_SECRET.name, { [SESSION_SECRET.entry]: randomBytes(32).toString('hex') });
   if (masterKey) {
     const keys = { v1: randomBytes(32).toString('hex') };
     await make(NAMES.keysSecret, keys, () => needingMasterKey(kube, namespace, () => true));

@@ -1,3 +1,4 @@
+import { isLoopbackConsoleHost, isWithin } from '../../../crds/console.ts';
 import { PORTS } from '../../../crds/ports.ts';
 import { withoutClientId } from '../../domain/sandbox/id.ts';
 import { headerValue, headerValues } from '../../platform/http/headers.ts';
@@ -139,14 +140,25 @@ function markSharedOrigin(route: SandboxRoute, path: string): SandboxRoute {
   return isReachable ? { sharedOrigin: {}, ...route } : route;
 }
 
+/**
+ * Throws for the console's host names, and those below them. Cookies ignore ports, so a sandbox that
+ * was served there would be sent the console's, or could set them.
+ */
+function refuseConsoleHost(host: string, consoleHost?: string): void {
+  const hostname = host.replace(/:\d*$/, '');
+  if (isLoopbackConsoleHost(hostname) || (consoleHost && isWithin(hostname, consoleHost)))
+    throw new GatewayRefusal(421, "This host is the console's, and the gateway does not serve it");
+}
+
 /** Decides where a request goes, from its head alone. Throws a refusal if it names nothing. */
-export function routeRequest(request: RequestHead): GatewayRoute {
+export function routeRequest(request: RequestHead, consoleHost?: string): GatewayRoute {
   const { method, path, headers } = request;
   if (!path.startsWith('/') && !(method === 'OPTIONS' && path === '*')) {
     throw malformed('The request target must be a path');
   }
   const [host = '', secondHost] = headerValues(headers, 'host').map((each) => each.toLowerCase());
   if (secondHost !== undefined) throw malformed('Invalid host');
+  refuseConsoleHost(host, consoleHost);
 
   const hosted = fromHost(host, path);
   if (hosted) return hosted;

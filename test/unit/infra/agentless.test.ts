@@ -17,7 +17,7 @@ const settingsIn = (objects) =>
   );
 
 describe('an install without the node agent', () => {
-  it('has three Deployments, and nothing of the agent, the store or the egress service', () => {
+  it('has four Deployments, and nothing of the agent, the store or the egress service', () => {
     const objects = manifestsOf({
       ...OFF,
       preset: 'eks',
@@ -25,7 +25,7 @@ describe('an install without the node agent', () => {
     })
       .flat()
       .filter(({ kind }) => kind !== 'CustomResourceDefinition');
-    expect(objects.filter(({ kind }) => kind === 'Deployment')).to.have.length(3);
+    expect(objects.filter(({ kind }) => kind === 'Deployment')).to.have.length(4);
     expect(JSON.stringify(objects)).not.to.match(/hostPath|privileged|DaemonSet|CSIDriver|BUILDS/);
     expect(objects.map(({ metadata }) => metadata.name).join()).not.to.match(
       /node-agent|store|egress/,

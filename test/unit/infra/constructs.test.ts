@@ -160,7 +160,7 @@ describe("a workload's selector", () => {
     const workloads = manifestsOf(MINIMAL)
       .flat()
       .filter(({ kind }) => ['Deployment', 'DaemonSet'].includes(kind));
-    expect(workloads).to.have.length(6);
+    expect(workloads).to.have.length(7);
     for (const { spec } of workloads) {
       expect(spec.selector).to.have.keys('matchLabels');
       expect(spec.selector.matchLabels).to.have.keys('app.kubernetes.io/name');

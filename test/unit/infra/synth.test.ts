@@ -50,7 +50,7 @@ describe('the synthesized install', () => {
     expect(used).to.have.members(
       everything.all('ServiceAccount').map(({ metadata }) => metadata.name),
     );
-    expect(new Set(used).size).to.equal(5);
+    expect(new Set(used).size).to.equal(6);
   });
 
   it('lets nobody make a Secret without need, nor read an unnamed one where the keys are', () => {
@@ -290,6 +290,7 @@ describe('the Ingress', () => {
       { domain: 'a.test:8443', extraDomains: ['b.test'] },
     ).spec;
     expect(rules.map(({ host }) => host)).to.eql([
+      'console.a.test',
       'api.a.test',
       'api.b.test',
       'a.test',
@@ -315,7 +316,7 @@ describe('the Ingress', () => {
     expect(one('Ingress').metadata.annotations).to.include({
       'kubernetes.io/ingress.class': 'gce',
     });
-    const checks = ['sandbox-manager', 'sandbox-gateway'].map((name) => {
+    const checks = ['sandbox-manager', 'sandbox-gateway', 'sandbox-console'].map((name) => {
       const named = one('Service', name).metadata.annotations['cloud.google.com/backend-config'];
       const { metadata, spec } = one('Service', name);
       const protocols = JSON.parse(metadata.annotations['cloud.google.com/app-protocols']);
@@ -330,10 +331,57 @@ describe('the Ingress', () => {
     });
     const [opened] = one('NetworkPolicy', 'sandbox-gateway-health-checks').spec.ingress;
     expect(opened.ports[0].port).to.equal(checks[1].port);
+    const [toConsole] = one('NetworkPolicy', 'sandbox-console-health-checks').spec.ingress;
+    expect(toConsole.ports[0].port).to.equal(checks[2].port);
   });
 
   it('can serve plain HTTP', () => {
     expect(ingressOf({ className: 'traefik', tls: false }).spec).not.to.have.property('tls');
+  });
+});
+
+describe('the console', () => {
+  const podOf = ({ one }, name = 'sandbox-console') => one('Deployment', name).spec.template.spec;
+  const envOf = (pod) => Object.fromEntries(pod.containers[0].env.map((it) => [it.name, it.value]));
+  const secretsOf = (pod) => pod.volumes.map(({ secret }) => secret?.secretName);
+
+  it('has no token and no rights, and no Secret but its certificate and its sessions', () => {
+    for (const install of [minimal, synth({ mutualTls: true })]) {
+      expect(podOf(install).automountServiceAccountToken).to.equal(false);
+      expect(secretsOf(podOf(install))).to.eql(['sandbar-console-tls', 'sandbar-console-session']);
+      const bindings = install.all('RoleBinding', 'ClusterRoleBinding');
+      expect(JSON.stringify(bindings)).not.to.contain('sandbox-console');
+    }
+  });
+
+  it('has a host of its own, which the gateway is told to refuse', () => {
+    const install = synth({ domain: 'a.test:8443' });
+    const [{ host, http }] = install.one('Ingress').spec.rules;
+    expect([host, http.paths[0].backend.service.name]).to.eql([
+      'console.a.test',
+      'sandbox-console',
+    ]);
+    expect(envOf(podOf(install)).CONSOLE_URL).to.equal('https://console.a.test:8443');
+    expect(envOf(podOf(install, 'sandbox-gateway')).CONSOLE_HOST).to.equal('console.a.test');
+    expect(() => synth({ extraDomains: ['x.console.a.test'] })).to.throw("the console's");
+  });
+
+  it("has its sessions' Secret made by the controller, unless the operator brings one", () => {
+    const makes = (install) => envOf(podOf(install, 'sandbox-controller')).MAKE_SESSION_SECRET;
+    const own = synth({ console: { sessionSecret: 'mine' } });
+    expect([makes(minimal), makes(own)]).to.eql(['true', 'false']);
+    expect(secretsOf(podOf(own))).to.include('mine');
+  });
+
+  it('leaves nothing behind when it is switched off', () => {
+    const monitoring = { serviceMonitors: true, namespace: 'watchers' };
+    const { objects } = synth({
+      console: { enabled: false },
+      preset: 'gke',
+      ingress: {},
+      monitoring,
+    });
+    expect(JSON.stringify(objects)).not.to.match(/sandbox-console|console\.a\.test/);
   });
 });
 
@@ -395,9 +443,9 @@ describe('the network policies', () => {
         .flatMap(({ spec }) => spec.ingress ?? [])
         .filter(({ ports }) => ports?.[0].port === 9902)
         .map(({ from }) => from?.map((peer) => Object.values(peer.namespaceSelector.matchLabels)));
-    expect(readersIn(minimal).flat(2)).to.eql(Array(4).fill('sandbox-system'));
+    expect(readersIn(minimal).flat(2)).to.eql(Array(5).fill('sandbox-system'));
     const named = synth({ monitoring: { namespace: 'watchers' } });
-    expect(readersIn(named).flat(2)).to.eql(Array(4).fill('watchers'));
+    expect(readersIn(named).flat(2)).to.eql(Array(5).fill('watchers'));
   });
 
   it("let only the manager reach a volume's server, and that reach nothing", () => {
