@@ -7,12 +7,19 @@ const page = (load: () => Promise<ComponentType>) => lazy(load);
 /** Every page, by its address. */
 const PAGES: Record<string, ComponentType> = {
   // Home
+  '/': page(async () => (await import('./pages/overview/overview.tsx')).Overview),
+  '/start': page(async () => (await import('./pages/overview/get-started.tsx')).GetStarted),
+  '/sandboxes': page(async () => (await import('./pages/sandboxes/sandboxes.tsx')).Sandboxes),
+  '/audit': page(async () => (await import('./pages/audit.tsx')).Audit),
 
   // Sandboxes
 
   // Snapshots
 
   // Templates and volumes
+  '/templates': page(async () => (await import('./pages/templates/templates.tsx')).Templates),
+  '/templates/:name': page(async () => (await import('./pages/templates/template.tsx')).Template),
+  '/volumes': page(async () => (await import('./pages/volumes.tsx')).Volumes),
 
   // Keys
 

@@ -8,6 +8,7 @@ import type { ForkDeps } from '../use-cases/fork.ts';
 import type { PoolDeps } from '../use-cases/pool.ts';
 import type { StorageUsageDeps } from '../use-cases/storage-usage.ts';
 import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
+import { buildViewRoutes } from '../views/builds.ts';
 import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { networkViewRoutes } from '../views/network.ts';
 import { authenticate } from './authenticate.ts';
@@ -131,6 +132,7 @@ export const routersOf = (deps: ApiDeps) => ({
 export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   // One on each line.
   networkViewRoutes,
+  buildViewRoutes,
 ];
 
 /** The E2B REST API. */

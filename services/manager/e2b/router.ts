@@ -27,6 +27,8 @@ export interface ApiSettings {
   readonly domains: readonly string[];
   /** Whether the domains are served over TLS. */
   readonly tls: boolean;
+  /** Where SDKs reach the manager and the gateway, if not by the domain. */
+  readonly sdkUrls?: { readonly api?: string; readonly sandbox?: string };
   /** The longest timeout that a caller may give a sandbox. */
   readonly maxTimeoutSeconds: number;
 }

@@ -202,6 +202,7 @@ function presentTemplate(entry: CatalogEntry, running: readonly Sandbox[]) {
     createdAt: iso(createdAtMs(pool)),
     updatedAt: iso(taggedAtMs),
     createdBy: null,
+    builtByTeam: entry.builder,
     ...presentMachine(pool),
     spawnCount: claims.length,
     lastSpawnedAt: claims.length > 0 ? iso(Math.max(...claims)) : null,

@@ -22,6 +22,8 @@ export interface Me {
     /** The default domain of sandboxes. It may end in a port. */
     readonly domain: string;
     readonly tls: boolean;
+    /** The variables, besides `E2B_API_KEY`, that point the SDKs at this install. */
+    readonly sdkEnv: Readonly<Record<string, string>>;
     /** The optional features, and whether each is on. */
     readonly features: {
       readonly volumes: boolean;

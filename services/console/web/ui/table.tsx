@@ -1,5 +1,8 @@
 import { ArrowDown, ArrowUp } from 'lucide-preact';
 import type { ComponentChildren } from 'preact';
+import { useState } from 'preact/hooks';
+import { Button } from './button.tsx';
+import { formatNumber } from './format.ts';
 
 export interface Column<Row> {
   header: string;
@@ -30,6 +33,8 @@ interface TableProps<Row> {
   rowKey: (row: Row) => string;
   /** Shown instead of a table with no rows. */
   empty?: ComponentChildren;
+  /** Shows only this many rows until the reader asks for all. */
+  firstRows?: number;
   sort?: Sort;
   onSort?: (sort: Sort) => void;
 }
@@ -38,31 +43,44 @@ const classOf = ({ alignEnd, secondary }: Pick<Column<unknown>, 'alignEnd' | 'se
   [alignEnd && 'align-end', secondary && 'wide-only'].filter(Boolean).join(' ') || undefined;
 
 export function Table<Row>({ label, rows, rowKey, empty, sort, onSort, ...rest }: TableProps<Row>) {
+  const [showsAll, setShowsAll] = useState(false);
   if (!rows.length && empty) return <>{empty}</>;
   const columns = rest.columns.filter((column) => column !== false);
+  const { firstRows = Infinity } = rest;
+  const shown = showsAll ? rows : rows.slice(0, firstRows);
   return (
-    <div class="table-scroll" role="group" aria-label={label} tabIndex={0}>
-      <table aria-label={label}>
-        <thead>
-          <tr>
-            {columns.map((column) => (
-              <Header key={column.header} column={column} sort={sort} onSort={onSort} />
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((row) => (
-            <tr key={rowKey(row)}>
+    <>
+      <div class="table-scroll" role="group" aria-label={label} tabIndex={0}>
+        <table aria-label={label}>
+          <thead>
+            <tr>
               {columns.map((column) => (
-                <td key={column.header} class={classOf(column)}>
-                  {column.cell(row)}
-                </td>
+                <Header key={column.header} column={column} sort={sort} onSort={onSort} />
               ))}
             </tr>
-          ))}
-        </tbody>
-      </table>
-    </div>
+          </thead>
+          <tbody>
+            {shown.map((row) => (
+              <tr key={rowKey(row)}>
+                {columns.map((column) => (
+                  <td key={column.header} class={classOf(column)}>
+                    {column.cell(row)}
+                  </td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+      {rows.length > firstRows && (
+        <div class="card-footer">
+          {formatNumber(shown.length)} of {formatNumber(rows.length)}
+          <Button small variant="ghost" onClick={() => setShowsAll(!showsAll)}>
+            {showsAll ? 'Show fewer' : 'Show all'}
+          </Button>
+        </div>
+      )}
+    </>
   );
 }
 

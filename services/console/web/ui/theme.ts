@@ -1,3 +1,4 @@
+import { store } from './storage.ts';
 import { createStore } from './store.ts';
 
 export type Theme = 'system' | 'light' | 'dark';
@@ -15,11 +16,7 @@ export const useTheme = theme.use;
 export function chooseTheme(choice: Theme) {
   root.dataset.theme = choice;
   theme.set(choice);
-  try {
-    localStorage.setItem('theme', choice);
-  } catch {
-    // Where storage is blocked, the choice lasts until the page is closed.
-  }
+  store('theme', choice);
 }
 
 /** Whether the page is dark now. What paints a canvas redraws when this changes. */
