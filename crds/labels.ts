@@ -216,6 +216,8 @@ export const RECORD_LABEL = {
   eventArchive: 'sandbar.dev/event-archive',
   build: 'sandbar.dev/build-record',
   deletedKey: 'sandbar.dev/deleted-key',
+  team: 'sandbar.dev/team-settings',
+  quotaHolds: 'sandbar.dev/quota-holds',
 } as const;
 
 /**

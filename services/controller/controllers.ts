@@ -18,11 +18,10 @@ import {
   TRAFFIC_POLICIES,
   UPDATE_OPS,
 } from '../domain/kinds.ts';
-import { BY_POOL_OWNER } from '../domain/quota/key-pools.ts';
+import { poolsBeside } from '../domain/quota/key-pools.ts';
 import { PAUSE_NEEDED_SELECTOR } from '../domain/sandbox/forced-pause.ts';
 import { BY_TEMPLATE } from '../domain/sandbox/blueprint.ts';
 import { capabilitySettingsOf } from '../domain/sandbox/capabilities.ts';
-import { ownerOf } from '../domain/sandbox/claim-record.ts';
 import type { ResumeMetered } from '../domain/sandbox/metered-resume.ts';
 import { NodeMachines } from '../domain/saved-state/node-machines.ts';
 import {
@@ -229,8 +228,7 @@ export async function startReservations(
 function startPools({ controller, signal }: ControllerHost, deps: LeaderDeps): void {
   const { pools, templates, sandboxes, settings } = deps;
   const gather = (pool: Key): number => gatherMs(pools.get(pool));
-  const poolsOfOwner = (sandbox: Sandbox): Key[] =>
-    keysOf(pools.find(BY_POOL_OWNER, ownerOf(sandbox) ?? ''));
+  const sharingRoom = (sandbox: Sandbox): Key[] => keysOf(poolsBeside(deps, sandbox));
   measurePools(deps, signal);
   controller('sandboxset', { scope: 'sharded', workers: settings.SANDBOX_SET_WORKERS })
     .for(pools, { afterMs: (change) => (isSpecChange(change) ? 0 : gatherMs(change.next)) })
@@ -242,8 +240,8 @@ function startPools({ controller, signal }: ControllerHost, deps: LeaderDeps): v
       afterMs: (change, pool) => Math.max(gather(pool), refillDelayMs(change)),
     })
     .handles(sandboxes, refillAfterClones())
-    // A key's sandboxes decide how much room its pools have.
-    .watches(sandboxes, poolsOfOwner, { afterMs: AFTER_CLAIM_MS, replay: false })
+    // The sandboxes of a key and its team decide how much room its pools have.
+    .watches(sandboxes, sharingRoom, { afterMs: AFTER_CLAIM_MS, replay: false })
     .run(poolReconciler(deps));
 }
 
@@ -458,7 +456,7 @@ async function startCommits(
     .run((key) => reconcileCommit({ kube, commits, pushes, sandboxes, pods, agents, events }, key));
 }
 
-/** Builds share their keys' quotas in memory, and what is deleted depends on every pool and sandbox. */
+/** What builds delete depends on every pool and sandbox. */
 export async function startBuilds(host: ControllerHost, given: LeaderDeps): Promise<void> {
   const { controller } = host;
   const { settings } = given;

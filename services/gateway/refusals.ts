@@ -105,10 +105,10 @@ export const notAwake = (sandboxId: string) =>
   new GatewayRefusal(503, 'The sandbox is paused, and could not be resumed in time', { sandboxId });
 
 // The caller may be a stranger at a public port, so it is not told the figures.
-export const noQuotaToResume = (sandboxId: string) =>
+export const noQuotaToResume = (sandboxId: string, whose: 'owner' | 'team') =>
   new GatewayRefusal(
     429,
-    'The sandbox is paused, and its owner has reached the maximum number of concurrent sandboxes that its quota has room for',
+    `The sandbox is paused, and its ${whose} has reached the maximum number of concurrent sandboxes that its quota has room for`,
     {
       sandboxId,
     },

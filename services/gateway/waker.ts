@@ -2,6 +2,7 @@ import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Sandbox } from '../../crds/sandbox.ts';
 import type { AutoPausePolicy } from '../../crds/sleep.ts';
+import { TEAM_QUOTA_EXCEEDED } from '../domain/quota/limits.ts';
 import { timeoutAfterAutoResume } from '../domain/sandbox/deadlines.ts';
 import { isMoving } from '../domain/sandbox/evacuation.ts';
 import { idOf } from '../domain/sandbox/id.ts';
@@ -98,7 +99,10 @@ export class Waker {
     } catch (err) {
       if (err instanceof DomainError && err.code === 'notFound') return noSuchSandbox(idOf(seen));
       if (err instanceof DomainError && err.code === 'overQuota')
-        return noQuotaToResume(idOf(seen));
+        return noQuotaToResume(
+          idOf(seen),
+          err.message.includes(TEAM_QUOTA_EXCEEDED) ? 'team' : 'owner',
+        );
       log.warn({ err, sandbox: idOf(seen) }, 'Cannot wake a sandbox');
       return notAwake(idOf(seen));
     }

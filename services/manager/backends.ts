@@ -1,17 +1,19 @@
 import { MYSQL_ENTRIES } from '../../crds/names.ts';
-import type { ManagerSettings } from '../../crds/settings.ts';
+import { requireStoreSettings, type ManagerSettings } from '../../crds/settings.ts';
 import { DeletedKeys } from '../domain/deleted-keys.ts';
-import { openRedisHolds } from '../domain/quota/redis-holds.ts';
+import { StateStore } from '../domain/saved-state/store.ts';
+import { TeamSettings } from '../domain/teams.ts';
 import type { OidcClient } from '../domain/tokens/traffic.ts';
 import { readSecretTexts } from '../platform/cluster.ts';
 import type { Kube } from '../platform/kube/client.ts';
 import { decodeKey, type KeyStore } from './keys/api-key.ts';
 import { ApiKeys } from './keys/api-keys.ts';
+import { LastUsed } from './keys/last-used.ts';
 import { MysqlKeyStore } from './keys/mysql-store.ts';
 import { SecretKeyStore } from './keys/secret-store.ts';
 
 /**
- * Opens the key store and Redis, and reads the OIDC client's login, as far as the settings name
+ * Opens the key store, and reads the OIDC client's login, as far as the settings name
  * them. The credentials are in the operator's Secrets. Connections last until `signal` fires.
  */
 export async function openBackends(kube: Kube, env: ManagerSettings, signal: AbortSignal) {
@@ -33,7 +35,11 @@ export async function openBackends(kube: Kube, env: ManagerSettings, signal: Abo
     const admin = await entriesOf(env.ADMIN_KEY_SECRET, env.ADMIN_KEY_ENTRY);
     const secret = decodeKey(admin[env.ADMIN_KEY_ENTRY]!);
     const deleted = await DeletedKeys.watch(kube, env.SYSTEM_NAMESPACE, signal);
-    return new ApiKeys(kube, await keyStore(secret), secret, deleted);
+    const teams = await TeamSettings.watch(kube, env.SYSTEM_NAMESPACE, signal);
+    const lastUsed = env.STORE_BUCKET
+      ? new LastUsed(new StateStore(kube, requireStoreSettings(env)).bucket)
+      : undefined;
+    return new ApiKeys(kube, await keyStore(secret), secret, deleted, teams, lastUsed);
   }
 
   async function oidcClient(name: string): Promise<OidcClient> {
@@ -43,7 +49,6 @@ export async function openBackends(kube: Kube, env: ManagerSettings, signal: Abo
 
   return {
     keys: env.AUTH ? await keys() : undefined,
-    redisHolds: await openRedisHolds(kube, env, signal),
     oidcClient: env.OIDC_CLIENT_SECRET ? await oidcClient(env.OIDC_CLIENT_SECRET) : undefined,
   };
 }

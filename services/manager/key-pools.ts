@@ -1,13 +1,15 @@
-// Writing the pools that API keys ask for, and keeping each true to its snapshot's name and its key's quota.
+// Writing the pools that API keys ask for, and keeping each true to its snapshot's name and its quotas.
 import { isDeepStrictEqual } from 'node:util';
 import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import type { SandboxSet } from '../../crds/sandbox-set.ts';
 import { CHECKPOINTS } from '../domain/kinds.ts';
 import { keyPoolRecordOf, readKeyPools, type KeyPoolRecord } from '../domain/quota/key-pools.ts';
+import type { Quotas } from '../domain/quota/quotas.ts';
 import { mayStartEmpty } from '../domain/sandbox/checkpoint.ts';
 import type { SandboxDeps } from '../domain/sandbox/deps.ts';
 import { lineageOf, poolOwnerOf } from '../domain/sandbox/pool.ts';
 import { DomainError } from '../platform/errors.ts';
+import { BY_NAMESPACE } from '../platform/kube/cache.ts';
 import { hasStatus } from '../platform/kube/errors.ts';
 import { collectedWith, keyOf, type Draft, type Key } from '../platform/kube/resources.ts';
 import { log } from '../platform/telemetry/log.ts';
@@ -24,7 +26,12 @@ export interface PoolTerms extends Omit<KeyPoolRecord, 'version'> {
 /** A SandboxSet on a key's terms. With none, it has no members and no owner. */
 export function withTerms(pool: Draft<SandboxSet>, terms?: PoolTerms): Draft<SandboxSet> {
   const { metadata, spec } = pool;
-  const record = terms && { version: 1, limits: terms.limits, follows: terms.follows };
+  const record = terms && {
+    version: 1,
+    limits: terms.limits,
+    team: terms.team,
+    follows: terms.follows,
+  };
   return {
     ...pool,
     metadata: {
@@ -111,7 +118,7 @@ async function followName(deps: SandboxDeps, pool: SandboxSet): Promise<void> {
 /** Gives a new snapshot the pool of the one whose name it has taken. After a failure `reconcileKeyPools` does it. */
 export async function takeOverPool(deps: SandboxDeps, { owner, name, tag }: Snapshot) {
   try {
-    for (const pool of await readKeyPools(deps, owner)) {
+    for (const pool of await readKeyPools(deps, { owner })) {
       if (isDeepStrictEqual(termsOf(pool)?.follows, { name, tag })) await followName(deps, pool);
     }
   } catch (err) {
@@ -119,27 +126,46 @@ export async function takeOverPool(deps: SandboxDeps, { owner, name, tag }: Snap
   }
 }
 
-/** Copies each key's quota to its pools, and finishes the moves that a manager did not. */
-export async function reconcileKeyPools(deps: SandboxDeps & { readonly keys?: ApiKeys }) {
-  for (const pool of [...deps.pools.all()]) {
+type KeyPoolDeps = SandboxDeps & { readonly keys?: ApiKeys; readonly quotas: Quotas };
+
+/** A team, as its keys' pools record it. */
+export const teamTermsOf = ({ teams }: Quotas, name: string) => ({
+  name,
+  limits: teams.limitsOf(name),
+});
+
+/**
+ * Copies each key's quota and its team's to its pools, and finishes the moves that a manager did not.
+ *
+ * @param namespace Where to look. @default everywhere
+ */
+export async function reconcileKeyPools(deps: KeyPoolDeps, namespace?: string) {
+  for (const pool of [
+    ...(namespace ? deps.pools.find(BY_NAMESPACE, namespace) : deps.pools.all()),
+  ]) {
     await reconcileKeyPool(deps, pool).catch((err: unknown) => {
       log.warn({ err, pool: keyOf(pool) }, "Cannot bring a key's pool up to date");
     });
   }
 }
 
-async function reconcileKeyPool(deps: SandboxDeps & { readonly keys?: ApiKeys }, pool: SandboxSet) {
+async function reconcileKeyPool(deps: KeyPoolDeps, pool: SandboxSet) {
   const terms = termsOf(pool);
   if (!terms) return;
   const { owner, follows } = terms;
   const named = follows && knownSnapshot(deps, owner, follows);
   if (named && !isPoolOf(named, pool)) return followName(deps, pool);
 
-  // A deleted key's pools keep the quota that they have.
-  const limits = (await deps.keys?.get(owner))?.limits;
-  if (!limits || isDeepStrictEqual(limits, terms.limits)) return;
+  const key = await deps.keys?.get(owner);
+  const teamName = (key ?? deps.keys?.getDeleted(owner))?.team.name ?? terms.team?.name;
+  const quotas = {
+    // A deleted key's pools keep the quota that they have.
+    limits: key?.limits ?? terms.limits,
+    team: teamName ? teamTermsOf(deps.quotas, teamName) : undefined,
+  };
+  if (isDeepStrictEqual(quotas, { limits: terms.limits, team: terms.team })) return;
   await rewritePool(deps, keyOf(pool), (current) => {
     const now = current && termsOf(current);
-    return current && now?.owner === owner ? withTerms(current, { ...now, limits }) : undefined;
+    return current && now?.owner === owner ? withTerms(current, { ...now, ...quotas }) : undefined;
   });
 }

@@ -62,15 +62,16 @@ export interface ManagerServer {
 async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): Promise<ApiDeps> {
   const namespace = env.SYSTEM_NAMESPACE;
   const keyring = await loadKeyring(kube, masterKeySecretOf(env), signal);
-  const [issuer, agents, policies, ringPosition, history, { keys, redisHolds, oidcClient }] =
-    await Promise.all([
+  const [issuer, agents, policies, ringPosition, history, { keys, oidcClient }] = await Promise.all(
+    [
       Issuer.watch(kube, env, signal),
       NodeAgents.watch(kube, { namespace, keyring }, signal),
       watchRuleSources(kube, { namespace }, signal),
       watchRingPosition(kube, namespace, signal),
       EventHistory.watch(kube, keyring, env, signal),
       openBackends(kube, env, signal),
-    ]);
+    ],
+  );
   const idPrefix = env.SANDBOX_ID_PREFIX;
   const deps = await watchSandboxDeps(
     kube,
@@ -83,7 +84,7 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
   const createDeps: CreateDeps = {
     ...deps,
     claims: new Claims(deps, claimLimits),
-    quotas: new Quotas(kube, deps, redisHolds),
+    quotas: await Quotas.watch(kube, deps, namespace, signal),
     trafficTokens: new TrafficTokens(issuer, oidcClient, signal),
     privateImages,
     sharedPools: env.SHARED_POOLS ?? [],

@@ -45,7 +45,7 @@ describe('template builds', () => {
 
   let term;
   /** Runs the controllers of builds for these managers' install. The last ones stop as in a crash. */
-  async function restartController(meanwhile = async () => {}, env = {}) {
+  async function restartController(meanwhile = async () => {}) {
     term?.abort();
     await meanwhile();
     const { signal } = (term = new AbortController());
@@ -57,7 +57,7 @@ describe('template builds', () => {
       { keyring, issuer, agents, policies, idPrefix },
       signal,
     );
-    const settings = { ...one.env, STORE_BUCKET: 'unused', STORE_PATH_STYLE: true, ...env };
+    const settings = { ...one.env, STORE_BUCKET: 'unused', STORE_PATH_STYLE: true };
     const stateQuota = new StateQuota(deps, STATE_LIMITS);
     await startBuilds(controllerHost(client, signal), {
       ...deps,
@@ -382,20 +382,6 @@ describe('template builds', () => {
     await until(async () => (await status(build)).status === 'ready');
     expect(await tagsOf('app')).to.eql({ default: build.buildID });
     await noSandboxIsLeft();
-  });
-
-  it("fail, and leave the controller running, if Redis's Secret has no password", async () => {
-    const name = `redis-${namespace}`;
-    await kube.create(SECRETS, {
-      metadata: { namespace: one.env.SYSTEM_NAMESPACE, name },
-      stringData: { username: 'someone' },
-    });
-    try {
-      await restartController(undefined, { REDIS_HOST: '127.0.0.1', REDIS_SECRET: name });
-      expect((await ended(await start('app'))).message).to.include('has no password');
-    } finally {
-      await restartController();
-    }
   });
 
   it('leave no plan behind if they are cancelled while they start', async () => {

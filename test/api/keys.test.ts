@@ -1,4 +1,4 @@
-import { createHmac, randomUUID } from 'node:crypto';
+import { createHmac, hash, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect } from 'chai';
@@ -41,9 +41,41 @@ function behavesAsAKeyStore([one, two], dump) {
     const stored = await dump();
     expect(stored).to.include(OLD.id);
     for (const secret of [key, decodeKey(key), OLD.key]) expect(stored).not.to.include(secret);
-    for (const hash of stored.match(/(sha256:)?[0-9a-f]{64}/g))
-      expect(await statusWith(one, hash)).to.equal(401);
+    for (const digest of stored.match(/(sha256:)?[0-9a-f]{64}/g))
+      expect(await statusWith(one, digest)).to.equal(401);
     two.kube.lagMs = 0;
+  });
+
+  it("shows each key's mask, which follows a rotation, and which an older key learns", async () => {
+    const maskOf = async ({ id }) =>
+      (await two.call('GET', '/api-keys?teamName=default')).body.find((each) => each.id === id)
+        .mask;
+    const endsOf = (key) => ({
+      prefix: 'e2b_',
+      valueLength: key.length - 4,
+      maskedValuePrefix: key.slice(4, 6),
+      maskedValueSuffix: key.slice(-4),
+    });
+    const made = await one.newKey('default');
+    expect([made.mask, await maskOf(made)]).to.eql([endsOf(made.key), endsOf(made.key)]);
+    const rotated = (await rotate(one, made, { overlapSeconds: 600 })).body;
+    await statusWith(two, made.key);
+    expect([rotated.mask, await maskOf(made)]).to.eql([endsOf(rotated.key), endsOf(rotated.key)]);
+
+    await statusWith(one, OLD.key);
+    await until(async () => (await maskOf(OLD)).prefix);
+    expect(await maskOf(OLD)).to.eql(endsOf(encodeKey(OLD.key)));
+  });
+
+  it('lets the keys of a team that shares find each other, new ones too', async () => {
+    const team = await createNamespace();
+    const first = await one.newKey(team);
+    await one.call('PATCH', '/team/settings', { key: first.key, body: { sharing: true } });
+    const teammates = async () => (await two.deps.keys.authenticate(first.key)).teammates;
+    await until(teammates);
+    const second = await one.newKey(team);
+    await until(async () => (await teammates()).length > 0);
+    expect(await teammates()).to.eql([second.id]);
   });
 
   it('stops a deleted key on every replica', async () => {
@@ -161,6 +193,20 @@ describe('keys in a Secret', () => {
   it('takes neither the admin key that OpenKruise stored, nor a key whose quota it cannot read', async () => {
     expect(await statusWith(one, 'the old admin key')).to.equal(401);
     expect(await statusWith(one, 'unreadable')).to.equal(401);
+  });
+
+  it('has a key that was hashed before masks were kept learn its own', async () => {
+    const id = randomUUID();
+    const secret = randomUUID();
+    const key = `sha256:${hash('sha256', secret)}`;
+    const data = { [id]: btoa(upstreams({ version: 1, key, team: OLD.team })) };
+    await edit(SECRETS, await secretOf(one), { data });
+    const suffix = async () =>
+      (await one.call('GET', '/api-keys?teamName=default')).body.find((each) => each.id === id).mask
+        .maskedValueSuffix;
+    expect(await suffix()).to.equal('');
+    await statusWith(one, secret);
+    expect(await until(suffix)).to.equal(encodeKey(secret).slice(-4));
   });
 
   it('leaves plain keys as they are when it is told to', async () => {

@@ -1,16 +1,14 @@
 import { expect } from 'chai';
-import { Redis } from 'ioredis';
 import { SANDBOXES } from '../../services/domain/kinds.ts';
 import { connectSandbox } from '../../services/manager/use-cases/pause.ts';
 import { ignoring } from '../../services/platform/kube/errors.ts';
-import { keyOf } from '../../services/platform/kube/resources.ts';
+import { CONFIG_MAPS, keyOf } from '../../services/platform/kube/resources.ts';
 import { edit, kube, sandboxById } from '../support/cluster.ts';
 import { hasEvent } from '../support/sandboxes.ts';
 import { rejection, until } from '../support/until.ts';
 import { temporaryGateways } from './gateways.ts';
 import { controllersManager } from './hooks.ts';
 import { aManager, caughtUp, quotaOf, simulatedPools, twoManagers } from './managers.ts';
-import { PASSWORD, valkey } from './servers.ts';
 import { newSystem } from './system.ts';
 
 const tally = (replies) =>
@@ -60,44 +58,39 @@ async function scheduleTask(sandbox) {
   });
 }
 
-describe('quotas, with Valkey', () => {
-  const server = valkey();
-  const managers = twoManagers(async () => ({
-    ...(await newSystem({ valkey: { password: `${PASSWORD}\n` } })),
-    REDIS_HOST: '127.0.0.1',
-    REDIS_PORT: server.port,
-    REDIS_DB: 3,
-    REDIS_SECRET: 'valkey',
-  }));
+describe('quotas, on two replicas', () => {
+  const managers = twoManagers();
   const [one, two] = managers;
-  const place = sizedPool(managers);
-  const create = (manager, { key }, fields) => manager.create(place.pool, fields, { key });
+  const newPool = simulatedPools();
+  const newGateway = temporaryGateways();
+  const resources = { limits: { cpu: '500m', memory: '1Gi' } };
 
-  async function redis(...command) {
-    const client = new Redis({ host: '127.0.0.1', port: server.port, password: PASSWORD, db: 3 });
-    return client.call(...command).finally(() => client.disconnect());
+  /** A team of its own, with a pool and these limits. */
+  async function newTeam(limits) {
+    const pool = await newPool(0, 'fine', { container: { image: 'fine', resources } });
+    const name = pool.metadata.namespace;
+    if (limits)
+      await one.call('PATCH', `/admin/teams/${name}`, { body: { quota: quotaOf(limits) } });
+    await Promise.all(managers.map(caughtUp));
+    await two.deps.quotas.teams.refresh(name);
+    return {
+      name,
+      pool,
+      ledger: `${one.env.SYSTEM_NAMESPACE}/sandbar-quota-holds-${name}`,
+      newKey: (own?) => one.newKey(name, own),
+      create: (manager, { key }, fields?) => manager.create(pool, fields, { key }),
+    };
   }
+  const holdsOf = async ({ ledger }) =>
+    JSON.parse((await kube.get(CONFIG_MAPS, ledger))?.data.holds ?? '[]');
 
-  /** Waits until both replicas write to it. A create for a pool with no stock leaves no sandbox. */
-  const reconnected = () =>
-    Promise.all(
-      managers.map(async (manager) => {
-        const key = await place.newKey({ 'sandbox.count all': 1 });
-        await until(async () => {
-          await create(manager, key, {
-            keys: { 'create-on-no-stock': false, 'claim-timeout-seconds': 1 },
-          });
-          return redis('EXISTS', `sandbar:quota:1:${key.id}`);
-        });
-      }),
-    );
-
-  it('admit exactly 10 of 100 creates on two replicas whose watches lag', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 10 });
+  it("admit exactly a key's 10 of 100 creates, though their watches lag", async () => {
+    const team = await newTeam();
+    const key = await team.newKey({ 'sandbox.count all': 10 });
     for (const manager of managers) manager.kube.lagMs = 300;
-    const replies = await burst(managers, place.pool, key, 100);
+    const replies = await burst(managers, team.pool, key, 100);
     expect(tally(replies)).to.eql({ 201: 10, 429: 90 });
-    expect(await place.pool.sandboxes()).to.have.length(10);
+    expect(await team.pool.sandboxes()).to.have.length(10);
     const { headers, body } = replies.find(({ status }) => status === 429);
     expect([headers.get('should-retry'), body.error_code, body.message]).to.eql([
       'false',
@@ -106,100 +99,161 @@ describe('quotas, with Valkey', () => {
     ]);
   });
 
-  it('know at once of a create and a kill through the other replica, and repair a flush', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 1 });
+  it("admit exactly a team's 12 among its keys, each within its own, and show that use", async () => {
+    const team = await newTeam({ 'limits.cpu all': 6000 });
+    const keys = [
+      await team.newKey({ 'sandbox.count all': 2 }),
+      await team.newKey(),
+      await team.newKey(),
+    ];
+    for (const manager of managers) manager.kube.lagMs = 300;
+    const replies = await Promise.all(keys.map((key) => burst(managers, team.pool, key, 20)));
+    expect(tally(replies.flat())).to.eql({ 201: 12, 429: 48 });
+    expect(await team.pool.sandboxes()).to.have.length(12);
+    const made = replies.map((each) => tally(each)[201] ?? 0);
+    expect(made[0]).to.be.at.most(2);
+    expect((await team.create(two, keys[1])).body.message).to.equal(
+      `You have reached the maximum number of concurrent sandboxes. Team quota exceeded for "${team.name}": limits.cpu over all sandboxes is limited to 6000m, with 6000m in use and 500m more asked for`,
+    );
+
+    await caughtUp(two);
+    const { items } = (await two.call('GET', '/team/quotas', keys[0])).body;
+    expect(items.map(({ team: name, limits }) => [name, limits])).to.eql([
+      [team.name, [{ dimension: 'limits.cpu', scope: 'all', limit: 6000, used: 6000 }]],
+    ]);
+    expect(items[0].owners.map(({ id, used }) => [id, used.running['sandbox.count']])).to.eql(
+      keys.map(({ id }, index) => [id, made[index]]),
+    );
+    expect(items[0].owners[0].limits).to.eql([
+      { dimension: 'sandbox.count', scope: 'all', limit: 2, used: made[0] },
+    ]);
+  });
+
+  it('know at once of a create and a kill through the other replica', async () => {
+    const team = await newTeam({ 'sandbox.count all': 1 });
+    const key = await team.newKey();
     two.kube.lagMs = 2000;
-    const { sandboxID } = (await create(one, key)).body;
-    expect((await create(two, key)).status).to.equal(429);
-    await redis('FLUSHALL');
-    expect((await create(two, key)).status).to.equal(429);
+    const { sandboxID } = (await team.create(one, key)).body;
+    expect((await team.create(two, key)).status).to.equal(429);
 
-    await two.call('DELETE', `/sandboxes/${sandboxID}`, key);
     one.kube.lagMs = 500;
-    expect((await create(one, key)).status).to.equal(201);
+    await two.call('DELETE', `/sandboxes/${sandboxID}`, key);
+    expect((await team.create(one, key)).status).to.equal(201);
   });
 
-  it('free the room of a create that fails, and of a replica that died', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 1 });
-    expect((await create(one, key, { keys: { image: 'missing' } })).status).to.equal(500);
-    const footprint = { 'sandbox.count': 1 };
-    const left = (untilMs) =>
-      redis(
-        'HSET',
-        `sandbar:quota:1:${key.id}`,
-        'x',
-        JSON.stringify({ id: 'x', claim: 'x', footprint, untilMs }),
-      );
-    await left(Date.now() + 60_000);
-    expect((await create(two, key)).status).to.equal(429);
-    await left(Date.now());
-    expect((await create(two, key)).status).to.equal(201);
-  });
-
-  it('get back the hold of a create that is under way after a restart, and drop the page of another cluster', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 1 });
+  it('count a create that is under way, and free its room when it fails', async () => {
+    const team = await newTeam({ 'sandbox.count all': 1 });
+    const key = await team.newKey();
     const leave = new AbortController();
-    const page = `sandbar:quota:1:${key.id}`;
-    await redis('HSET', page, 'floor', `${2 ** 50}`);
-    const keys = { 'create-on-no-stock': false };
-    const waiting = one
-      .create(place.pool, { keys }, { key: key.key, signal: leave.signal })
-      .catch(() => {});
-    const isHeld = async () => `${await redis('HVALS', page)}`.includes('footprint');
-    await until(isHeld);
-    await server.crash();
-    await server.start();
-    await Promise.all([until(isHeld), reconnected()]);
-    expect((await create(two, key)).status).to.equal(429);
+    const fields = { keys: { 'create-on-no-stock': false } };
+    const waiting = one.create(team.pool, fields, { ...key, signal: leave.signal }).catch(() => {});
+    await until(async () => (await holdsOf(team)).length === 1);
+    expect((await team.create(two, key)).status).to.equal(429);
     leave.abort();
     await waiting;
-    await until(async () => (await create(two, key)).status === 201);
+    await until(async () => (await holdsOf(team)).length === 0);
+    expect((await team.create(one, key, { keys: { image: 'missing' } })).status).to.equal(500);
+    expect((await team.create(two, key)).status).to.equal(201);
   });
 
-  it('hold within a replica while it hangs or is down, and are exact again once it is back', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 3 });
-    server.signal('STOP');
-    expect(tally(await burst([one], place.pool, key, 10))).to.eql({ 201: 3, 429: 7 });
+  it('free the room of a replica that died, and ignore holds from a backup', async () => {
+    const team = await newTeam({ 'sandbox.count all': 2 });
+    const key = await team.newKey();
+    const { sandboxID } = (await team.create(one, key)).body;
+    const leave = async (untilMs, more = {}) => {
+      const hold = { id: 'x', claim: 'x', footprint: { 'sandbox.count': 1 }, untilMs };
+      const data = { holds: JSON.stringify([hold]), ...more };
+      await edit(CONFIG_MAPS, await kube.get(CONFIG_MAPS, team.ledger), { data });
+    };
+    await leave(Date.now() + 600_000);
+    expect((await team.create(two, key)).status).to.equal(429);
+    await leave(Date.now());
+    expect((await team.create(two, key)).status).to.equal(201);
 
-    const statuses = new Set();
-    let loading = true;
-    const load = managers.map(async (manager) => {
-      while (loading) statuses.add((await create(manager, key)).status);
-    });
-    try {
-      await server.crash();
-      await server.start();
-      await reconnected();
-    } finally {
-      loading = false;
-      await Promise.all(load);
-    }
-    expect([...statuses]).to.eql([429]);
+    await one.call('DELETE', `/sandboxes/${sandboxID}`, key);
+    await leave(Date.now() + 600_000, { uid: 'of another cluster', floor: `${2 ** 50}` });
+    expect((await team.create(two, key)).status).to.equal(201);
+  });
 
-    await one.call('PATCH', `/api-keys/${key.id}`, {
-      body: { quota: quotaOf({ 'sandbox.count all': 6 }) },
+  it("hold forks, resumes and wakes to the team's, a deleted key's sandboxes included", async () => {
+    const team = await newTeam({ 'sandbox.count running': 1 });
+    const gone = await team.newKey();
+    const key = await team.newKey();
+    const post = (id, verb) => two.call('POST', `/sandboxes/${id}/${verb}`, { ...key, body: {} });
+    const asleep = (await team.create(two, key, { autoResume: { enabled: true } })).body.sandboxID;
+    await post(asleep, 'pause');
+    const left = (await team.create(one, gone)).body.sandboxID;
+    await two.call('DELETE', `/api-keys/${gone.id}`);
+
+    expect((await post(asleep, 'connect')).body.message).to.include('Team quota exceeded');
+    expect((await post(left, 'fork')).body[0].error.message).to.include('Team quota exceeded');
+    const { urlOf } = await newGateway(one.env, one.url);
+    expect((await (await fetch(urlOf(asleep, 8000))).json()).message).to.include('its team has');
+    await post(left, 'pause');
+    expect(tally(await Promise.all([asleep, left].map((id) => post(id, 'connect'))))).to.eql({
+      201: 1,
+      429: 1,
     });
-    await two.call('GET', '/teams');
-    for (const manager of managers) manager.kube.lagMs = 300;
-    expect(tally(await burst(managers, place.pool, key, 30))).to.eql({ 201: 3, 429: 27 });
+  });
+
+  it("hold the warm pools of all its keys to the team's", async () => {
+    const team = await newTeam({ 'sandbox.count all': 4 });
+    const owner = await team.newKey();
+    const other = await team.newKey();
+    const { sandboxID } = (await team.create(one, owner)).body;
+    await one.call('POST', `/sandboxes/${sandboxID}/snapshots`, {
+      ...owner,
+      body: { name: 'warm' },
+    });
+    const pool = (method, body?) => one.call(method, '/templates/warm/pool', { ...owner, body });
+    expect((await pool('PUT', { size: 4 })).body.message).to.include('Team quota exceeded');
+    await pool('PUT', { size: 3 });
+    await until(async () => (await pool('GET')).body.ready === 3);
+    await caughtUp(two);
+    expect((await team.create(two, other)).body.message).to.include("3 in the team's warm pools");
+
+    const quota = quotaOf({ 'sandbox.count all': 2 });
+    await one.call('PATCH', `/admin/teams/${team.name}`, { body: { quota } });
+    await until(async () => (await pool('GET')).body.ready === 1);
+    expect((await pool('GET')).body.message).to.include(
+      `the team "${team.name}" has room for 1 of 3`,
+    );
+  });
+
+  it('cost a caller with none nothing, and are set only by an admin', async () => {
+    const team = await newTeam();
+    const key = await team.newKey();
+    expect((await team.create(one, key)).status).to.equal(201);
+    expect(await kube.get(CONFIG_MAPS, team.ledger)).to.equal(undefined);
+
+    const body = { quota: quotaOf({ 'sandbox.count all': 1 }) };
+    const replies = [
+      await one.call('PATCH', '/team/settings', { ...key, body }),
+      await one.call('PATCH', '/team/settings', { ...key, body: { quota: null } }),
+      await one.call('PATCH', `/admin/teams/${team.name}`, { ...key, body }),
+      await one.call('PATCH', '/admin/teams/admin', { body }),
+      await one.call('PATCH', '/admin/teams/No..name', { body }),
+      await one.call('PATCH', '/admin/teams/nowhere', { body }),
+      await one.call('PATCH', `/admin/teams/${team.name}`, { body }),
+    ];
+    expect(replies.map(({ status }) => status)).to.eql([403, 403, 403, 400, 400, 404, 200]);
+    const shown = { name: team.name, ...body, sharing: false };
+    expect((await two.call('GET', '/team/settings', key)).body).to.eql(shown);
+    expect((await two.call('GET', '/admin/teams')).body.items).to.deep.include(shown);
+    expect((await team.create(two, key)).status).to.equal(429);
+    await two.call('PATCH', `/admin/teams/${team.name}`, { body: { quota: null } });
+    expect((await team.create(two, key)).status).to.equal(201);
   });
 });
 
-describe('quotas, without Redis', () => {
+describe("a key's quotas", () => {
   const managers = twoManagers();
-  const [one, two] = managers;
+  const [one] = managers;
   const place = sizedPool(managers);
   const newGateway = temporaryGateways();
   const create = ({ key }, fields) => one.create(place.pool, fields, { key });
   const post = ({ key }, id, verb, body = {}) =>
     one.call('POST', `/sandboxes/${id}/${verb}`, { key, body });
-
-  it('are exact within a replica, and hold on another once its cache has caught up', async () => {
-    const key = await place.newKey({ 'sandbox.count all': 3 });
-    expect(tally(await burst([one], place.pool, key, 20))).to.eql({ 201: 3, 429: 17 });
-    await caughtUp(two);
-    expect(tally(await burst([two], place.pool, key, 5))).to.eql({ 429: 5 });
-  });
 
   it('count CPU and memory as the create changes them', async () => {
     const key = await place.newKey({ 'limits.cpu all': 1500, 'limits.memory all': 3072 });

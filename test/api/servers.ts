@@ -9,7 +9,7 @@ import { asRoot, inTree, removeTree } from '../../infra/local/host/root.ts';
 import { installTree } from '../../infra/local/parts/debian.ts';
 import { until } from '../support/until.ts';
 
-const PACKAGES = ['mariadb-server', 'valkey-server'];
+const PACKAGES = ['mariadb-server'];
 /** Sends the server each signal that it reads. When its input ends, so does all in the tree. */
 const SUPERVISE = 'sh -c "$1" </dev/null & while read -r signal; do kill -"$signal" $!; done';
 
@@ -38,7 +38,7 @@ function debianServer(scriptFor) {
   };
   before(async function () {
     this.timeout(20 * 60_000);
-    tree = await installTree('servers', PACKAGES, 'MariaDB and Valkey');
+    tree = await installTree('servers', PACKAGES, 'MariaDB');
     data = mkdtempSync(join(tmpdir(), 'sandbar-server-'));
     Object.assign(server, await freePorts('port'));
     await server.start();
@@ -48,12 +48,6 @@ function debianServer(scriptFor) {
 }
 
 export const PASSWORD = 'p@ss:w/rd?';
-
-export const valkey = () =>
-  debianServer(
-    (port) =>
-      `exec valkey-server --bind 127.0.0.1 --port ${port} --save '' --requirepass '${PASSWORD}'`,
-  );
 
 /** Its user `sandbar` may do anything. */
 export const mariadb = () =>

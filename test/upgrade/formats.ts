@@ -11,7 +11,6 @@ import { API_VERSION } from '../../crds/kind.ts';
 import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import { onNode } from '../../infra/local/index.ts';
 import { CHECKPOINTS, COMMITS, SANDBOXES } from '../../services/domain/kinds.ts';
-import { RedisHolds } from '../../services/domain/quota/redis-holds.ts';
 import { traceOf } from '../../services/domain/trace-annotation.ts';
 import { MysqlKeyStore } from '../../services/manager/keys/mysql-store.ts';
 import { CONFIG_MAPS, keyOf, SECRETS } from '../../services/platform/kube/resources.ts';
@@ -384,35 +383,29 @@ export const STORED = {
     },
   },
 
-  // The embedded cluster has neither server, so each version's own code is run against them here.
-  'a key in MySQL, and a hold in Redis': {
+  // The embedded cluster has no MySQL, so each version's own code is run against one here.
+  'a key in MySQL': {
+    // Holds last for seconds, and nothing reads those in Redis any more.
     formats: ["A team's key", "A quota's holds"],
-    async store({ mysql, redis, signal }) {
+    async store({ mysql, signal }) {
       const login = { host: '127.0.0.1', port: mysql.port, user: 'sandbar', password: PASSWORD };
       const sql = await createConnection(login);
       await sql.query('CREATE DATABASE kept').finally(() => sql.end());
       const dsn = `sandbar:${PASSWORD}@tcp(127.0.0.1:${mysql.port})/kept`;
       const database = { dsn, pepper: 'pepper', adminSecret: 'admin' };
-      const server = { host: '127.0.0.1', port: redis.port, password: PASSWORD };
       const old = {
         ...(await fromRelease('services/manager/keys/key.ts')),
         ...(await fromRelease('services/manager/keys/keys.ts')),
         ...(await fromRelease('services/manager/keys/mysql-store.ts')),
-        ...(await fromRelease('services/manager/quota/ledger.ts')),
       };
       const keys = new old.Keys(kube, await old.MysqlKeyStore.open(database, signal), 'admin');
       const { key, secret } = await keys.create(old.ADMIN_KEY, {
         name: 'kept',
         teamName: 'default',
       });
-      const hold = { id: 'hold', untilMs: Date.now() + 3_600_000 };
-      await (await new old.Ledger(server).connect(signal)).put(key.id, hold);
       return async () => {
         const store = await MysqlKeyStore.open(database, signal);
         expect(await store.authenticate(secret)).to.include({ id: key.id, name: 'kept' });
-        expect((await (await new RedisHolds(server).connect(signal)).read(key.id)).holds).to.eql([
-          hold,
-        ]);
       };
     },
   },

@@ -6,7 +6,7 @@ import { NAMES } from '../../crds/names.ts';
 import { run } from '../../infra/local/host/command.ts';
 import { down, kubectl, up } from '../../infra/local/index.ts';
 import { CONFIG_MAPS, LEASES } from '../../services/platform/kube/resources.ts';
-import { mariadb, valkey } from '../api/servers.ts';
+import { mariadb } from '../api/servers.ts';
 import { useCluster } from '../e2e/hooks.ts';
 import { temporaryHosts } from '../e2e/network-hosts.ts';
 import { temporaryRegistry } from '../e2e/registry.ts';
@@ -85,7 +85,6 @@ describe(`an install of ${RELEASE}`, () => {
       registry: temporaryRegistry(),
       newFolder: temporaryVolumes(),
       mysql: mariadb(),
-      redis: valkey(),
       signal: ending.signal,
     };
     after(() => ending.abort());

@@ -14,7 +14,6 @@ import {
 } from '../../domain/builds/records.ts';
 import { BuildUploads } from '../../domain/builds/uploads.ts';
 import { Quotas } from '../../domain/quota/quotas.ts';
-import { openRedisHolds } from '../../domain/quota/redis-holds.ts';
 import { Claims } from '../../domain/sandbox/claim/claims.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { StateStore } from '../../domain/saved-state/store.ts';
@@ -64,16 +63,6 @@ export async function openBuildDeps(
   const { kube } = deps;
   const namespace = env.SYSTEM_NAMESPACE;
   const store = new StateStore(kube, requireStoreSettings(env));
-  // Opened by the first build, so that a missing or bad Secret for Redis stops no other controller.
-  let quotas: Promise<Quotas> | undefined;
-  const openQuotas = () =>
-    (quotas ??= openRedisHolds(kube, env, signal).then(
-      (holds) => new Quotas(kube, deps, holds),
-      (error: unknown) => {
-        quotas = undefined;
-        throw error;
-      },
-    ));
   return {
     ...deps,
     settings,
@@ -81,7 +70,7 @@ export async function openBuildDeps(
     records: new BuildRecords(kube, deps.keyring, namespace),
     uploads: new BuildUploads(store, deps.keyring, settings),
     claims: new Claims(deps, CLAIM_LIMITS),
-    openQuotas,
+    quotas: await Quotas.watch(kube, deps, namespace, signal),
     jobs: new Jobs(signal),
   };
 }

@@ -27,7 +27,7 @@ import { BuildSandbox } from './sandbox.ts';
 import { likelySecretsOf } from './secrets.ts';
 import { cachedCount, cacheKeys, PROCESSES_KEY, SaveFailure, StepCache } from './step-cache.ts';
 
-/** How often a build that waits for room in its key's quota asks again. */
+/** How often a build that waits for room in a quota asks again. */
 const ROOM_RECHECK_MS = 2000;
 
 /**
@@ -43,8 +43,7 @@ export interface BuildRunDeps extends SandboxDeps {
   readonly records: BuildRecords;
   readonly uploads: BuildUploads;
   readonly claims: Claims;
-  /** Connects to the quotas' Redis at the first call, if there is one. */
-  readonly openQuotas: () => Promise<Quotas>;
+  readonly quotas: Quotas;
 }
 
 /** One attempt at a build. A restart of the controller makes another. */
@@ -230,14 +229,12 @@ async function startSandbox(
 ): Promise<BuildSandbox> {
   const { deps, build, log, signal } = run;
   const key = { ...run.plan.owner, team: { name: build.team } };
-  const quotas = await deps.openQuotas();
   for (let tries = 0; ; tries++) {
     try {
       const request = buildSandboxRequest(build, run.plan, deps.settings, checkpointId);
-      const sandbox = await quotas.creating(key, request, (admitted) =>
+      const sandbox = await deps.quotas.creating(key, request, (admitted) =>
         deps.claims.claim(admitted, signal),
       );
-      await quotas.confirm(key, sandbox);
       return new BuildSandbox(deps, sandbox, log, signal);
     } catch (error) {
       if (!(error instanceof QuotaFull)) throw error;

@@ -3,7 +3,7 @@ import { IMAGE_ANNOTATION } from '../../../crds/names.ts';
 import type { SandboxSet, SandboxSetStatus } from '../../../crds/sandbox-set.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { SANDBOX_SETS } from '../../domain/kinds.ts';
-import { allowedSizeOf } from '../../domain/quota/key-pools.ts';
+import { allowedSizeOf, quotaHolderOf } from '../../domain/quota/key-pools.ts';
 import {
   tryResolveBlueprint,
   whyUnresolved,
@@ -18,13 +18,7 @@ import {
   startFailureOf,
   stateOf,
 } from '../../domain/sandbox/lifecycle.ts';
-import {
-  BY_POOL_UID,
-  isAtRevision,
-  poolOwnerOf,
-  revisionOf,
-  type Pool,
-} from '../../domain/sandbox/pool.ts';
+import { BY_POOL_UID, isAtRevision, revisionOf, type Pool } from '../../domain/sandbox/pool.ts';
 import { KeyedMutex } from '../../platform/async/keyed-mutex.ts';
 import { backoffMs, type Backoff } from '../../platform/async/retry.ts';
 import type { Reconciler, ReconcileResult } from '../../platform/controller/queue.ts';
@@ -179,12 +173,12 @@ export const owningPools = (...versions: (NamespacedObject | undefined)[]): Key[
 export function poolReconciler(deps: PoolDeps): Reconciler {
   // A create that failed may still have happened, and the watch may not have told us yet.
   const miscounted = new Set<Key>();
-  // An API key's pools share its quota, so two of them must not both take the same room.
+  // The pools of a key or a team share its quota, so two of them must not both take the same room.
   const owners = new KeyedMutex();
 
   return (key) => {
     const stored = deps.pools.get(key);
-    const owner = stored && poolOwnerOf(stored);
+    const owner = stored && quotaHolderOf(stored);
     return owner ? owners.run(owner, () => reconcile(key)) : reconcile(key);
   };
 

@@ -1,19 +1,23 @@
-// Pools that an API key has asked for, and whose members count against that key's quota.
+// Pools that an API key has asked for, and whose members count against that key's quota and its team's.
 import { z } from 'zod';
 import { ANNOTATION, LABEL } from '../../../crds/labels.ts';
 import type { SandboxSet } from '../../../crds/sandbox-set.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { Index } from '../../platform/kube/cache.ts';
 import { tryResolveBlueprint } from '../sandbox/blueprint.ts';
+import { ownerOf } from '../sandbox/claim-record.ts';
 import type { SandboxDeps } from '../sandbox/deps.ts';
 import { stateOf } from '../sandbox/lifecycle.ts';
 import { BY_OWNER } from '../sandbox/owner-index.ts';
 import { BY_POOL_UID, poolOwnerOf } from '../sandbox/pool.ts';
 import {
+  BY_OWNING_TEAM,
   countThatFits,
+  owningTeamOf,
   QuotaLimit,
   usageOfMembers,
   usageOfSandboxes,
+  type QuotaSubject,
   type SandboxUsage,
 } from './limits.ts';
 
@@ -21,6 +25,8 @@ const KeyPoolRecord = z.object({
   version: z.literal(1),
   /** A copy of its owner's quota, since the controller cannot read the store of keys. */
   limits: z.array(QuotaLimit).readonly(),
+  /** Its owner's team, with a copy of that team's quota. Older records lack it. */
+  team: z.object({ name: z.string(), limits: z.array(QuotaLimit).readonly() }).optional(),
   /** The name and tag by which a snapshot's pool was asked for. It moves to the next snapshot that takes them. */
   follows: z.object({ name: z.string(), tag: z.string() }).optional(),
 });
@@ -29,8 +35,9 @@ export type KeyPoolRecord = z.output<typeof KeyPoolRecord>;
 
 /** A pool's record. Undefined if it has none, or that is unreadable. */
 export function keyPoolRecordOf({ metadata }: SandboxSet): KeyPoolRecord | undefined {
+  const text = metadata.annotations?.[ANNOTATION.keyPool];
   try {
-    return KeyPoolRecord.parse(JSON.parse(metadata.annotations?.[ANNOTATION.keyPool] ?? ''));
+    return text ? KeyPoolRecord.parse(JSON.parse(text)) : undefined;
   } catch {
     return undefined;
   }
@@ -42,14 +49,49 @@ export const BY_POOL_OWNER: Index<SandboxSet> = (pool) => {
   return owner && !pool.metadata.deletionTimestamp ? [owner] : [];
 };
 
-/** A key's pools, read live. */
-export async function readKeyPools({ pools }: Pick<SandboxDeps, 'pools'>, owner: string) {
-  const found = await pools.search({ labelSelector: `${LABEL.poolOwner}=${owner}` });
-  return found.filter((pool) => BY_POOL_OWNER(pool).includes(owner));
+/** Finds keys' pools by their owners' team. */
+export const BY_POOL_TEAM: Index<SandboxSet> = (pool) =>
+  BY_POOL_OWNER(pool).flatMap(() => keyPoolRecordOf(pool)?.team?.name ?? []);
+
+/** The team or else the key whose quota a pool shares with other pools. */
+export function quotaHolderOf(pool: SandboxSet): string | undefined {
+  const team = keyPoolRecordOf(pool)?.team;
+  return team?.limits.length ? team.name : poolOwnerOf(pool);
+}
+
+/** The pools of a key or a team, read live. */
+export async function readKeyPools(
+  { pools }: Pick<SandboxDeps, 'pools'>,
+  { team, owner }: QuotaSubject | { readonly owner: string; readonly team?: never },
+) {
+  const labelSelector = owner ? `${LABEL.poolOwner}=${owner}` : LABEL.poolOwner;
+  const found = await pools.search({ labelSelector });
+  return found.filter((pool) =>
+    owner ? BY_POOL_OWNER(pool).includes(owner) : BY_POOL_TEAM(pool)[0] === team,
+  );
 }
 
 /** The caches in which a key's pools are counted. */
 export type KeyPoolDeps = Pick<SandboxDeps, 'pools' | 'templates' | 'sandboxes'>;
+
+/** The pools of a key or a team, from the cache. */
+export const poolsOf = ({ pools }: KeyPoolDeps, { team, owner }: QuotaSubject) =>
+  owner ? pools.find(BY_POOL_OWNER, owner) : pools.find(BY_POOL_TEAM, team);
+
+/** The sandboxes of a key or a team, from the cache. */
+export const sandboxesOf = ({ sandboxes }: KeyPoolDeps, { team, owner }: QuotaSubject) =>
+  owner ? sandboxes.find(BY_OWNER, owner) : sandboxes.find(BY_OWNING_TEAM, team);
+
+/** The pools whose room a sandbox takes: its owner's, and its team's where that has a quota. */
+export function poolsBeside(deps: KeyPoolDeps, sandbox: Sandbox): SandboxSet[] {
+  const owner = ownerOf(sandbox);
+  if (!owner) return [];
+  const ofTeam = [...deps.pools.find(BY_POOL_TEAM, owningTeamOf(sandbox))];
+  return [
+    ...deps.pools.find(BY_POOL_OWNER, owner),
+    ...ofTeam.filter((pool) => keyPoolRecordOf(pool)?.team?.limits.length),
+  ];
+}
 
 /** A pool's members that are starting or in stock, from the cache. */
 export const liveMembersOf = ({ sandboxes }: KeyPoolDeps, pool: SandboxSet): Sandbox[] =>
@@ -70,23 +112,38 @@ export const usageOfPools = (
   });
 
 /**
- * How many members a pool may have now. A key's pool gets only the room that the key's sandboxes
- * and other pools leave, so it refills after a create only once there is room again.
+ * How many members a pool may have now, and whose quota holds it below its size. A key's pool gets
+ * only the room that sandboxes and other pools leave in the key's quota and in its team's, so it
+ * refills after a create only once there is room again.
  */
-export function allowedSizeOf(deps: KeyPoolDeps, stored: SandboxSet): number {
+export function allowanceOf(
+  deps: KeyPoolDeps,
+  stored: SandboxSet,
+): { size: number; heldBy?: QuotaSubject } {
   const owner = poolOwnerOf(stored);
-  if (!owner) return stored.spec.replicas;
-  const limits = keyPoolRecordOf(stored)?.limits;
+  if (!owner) return { size: stored.spec.replicas };
+  const record = keyPoolRecordOf(stored);
   const pool = tryResolveBlueprint(stored, deps.templates);
-  if (!limits || !pool) return 0;
-  if (limits.length === 0) return pool.spec.replicas;
+  if (!record || !pool) return { size: 0 };
 
-  const others = [...deps.pools.find(BY_POOL_OWNER, owner)].filter(
-    ({ metadata }) => metadata.uid !== pool.metadata.uid,
-  );
-  const shares = [
-    ...usageOfSandboxes(deps.sandboxes.find(BY_OWNER, owner)),
-    ...usageOfPools(deps, others),
+  const team = record.team?.name ?? pool.metadata.namespace;
+  const quotas = [
+    { team, owner, limits: record.limits },
+    { team, limits: record.team?.limits ?? [] },
   ];
-  return Math.min(pool.spec.replicas, countThatFits(limits, shares, pool));
+  const allowances = quotas
+    .filter(({ limits }) => limits.length > 0)
+    .map((quota) => {
+      const others = [...poolsOf(deps, quota)].filter(
+        ({ metadata }) => metadata.uid !== pool.metadata.uid,
+      );
+      const shares = [...usageOfSandboxes(sandboxesOf(deps, quota)), ...usageOfPools(deps, others)];
+      return { size: countThatFits(quota, shares, pool), heldBy: quota };
+    });
+  const whole = { size: pool.spec.replicas };
+  return allowances.reduce((least, each) => (each.size < least.size ? each : least), whole);
 }
+
+/** How many members a pool may have now. */
+export const allowedSizeOf = (deps: KeyPoolDeps, stored: SandboxSet): number =>
+  allowanceOf(deps, stored).size;

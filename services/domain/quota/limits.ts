@@ -1,12 +1,15 @@
 import type { V1Container, V1PodSpec } from '@kubernetes/client-node';
 import { z } from 'zod';
+import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { DomainError } from '../../platform/errors.ts';
-import { requireClaim } from '../sandbox/claim-record.ts';
+import type { Index } from '../../platform/kube/cache.ts';
+import { ownerOf, ownerTeamOf, requireClaim } from '../sandbox/claim-record.ts';
 import { applyOverride, type ContainerOverride } from '../sandbox/claim/override.ts';
 import { hasReleasedPod, hasSettledPause, lifecycleOf, stateOf } from '../sandbox/lifecycle.ts';
+import { BY_OWNER } from '../sandbox/owner-index.ts';
 import { limitOf, listed, nativeSidecarsOf } from '../sandbox/pod.ts';
-import type { Pool } from '../sandbox/pool.ts';
+import { poolOwnerOf, type Pool } from '../sandbox/pool.ts';
 
 /** One limit of a quota. */
 export const QuotaLimit = z.strictObject({
@@ -17,7 +20,7 @@ export const QuotaLimit = z.strictObject({
 });
 export type QuotaLimit = z.output<typeof QuotaLimit>;
 
-/** An API key's quota, as it is given and stored. */
+/** The quota of an API key or a team, as it is given and stored. */
 export const Quota = z.strictObject({
   limits: z
     .array(QuotaLimit)
@@ -29,24 +32,53 @@ export const Quota = z.strictObject({
     .transform((limits) => limits ?? []),
 });
 
+/** Whose use is counted: one owner's in a team, or with no `owner` the whole team's. */
+export interface QuotaSubject {
+  readonly team: string;
+  readonly owner?: string;
+}
+
+/** A quota, and whose it is. */
+export interface SubjectQuota extends QuotaSubject {
+  readonly limits: readonly QuotaLimit[];
+}
+
+/** The team that a claimed sandbox counts against. Older claims name none. */
+export const owningTeamOf = (sandbox: Sandbox): string =>
+  ownerTeamOf(sandbox) ??
+  (ownerOf(sandbox) === ADMIN_KEY_ID ? ADMIN_TEAM_NAME : sandbox.metadata.namespace);
+
+/** Indexes the sandboxes that quotas count by their owners' team. */
+export const BY_OWNING_TEAM: Index<Sandbox> = (sandbox) =>
+  BY_OWNER(sandbox).map(() => owningTeamOf(sandbox));
+
 /** What one sandbox takes. CPU is in millicores, and memory in MiB. */
 type Footprint = Readonly<Record<QuotaLimit['dimension'], number>>;
 
 /** A sandbox, or one that has been let in, under the ID of its claim. A pool's members go under its UID. */
 export interface SandboxUsage {
   readonly claim: string;
+  readonly owner?: string;
   readonly footprint: Footprint;
   readonly isRunning: boolean;
 }
 
 /** A limit that a request would pass, with the amounts. */
 export interface QuotaExcess extends QuotaLimit {
+  readonly subject: QuotaSubject;
   readonly used: number;
   readonly wanted: number;
 }
 
+/** Those of a team's shares that count against a subject. */
+export const sharesOf = ({ owner }: QuotaSubject, shares: readonly SandboxUsage[]) =>
+  owner ? shares.filter((share) => share.owner === owner) : shares;
+
 /** How much of a limit is taken. Of several shares of one claim, the largest counts. */
-function usedOf({ dimension, scope }: QuotaLimit, shares: readonly SandboxUsage[]): number {
+export function usedOf(
+  { dimension, scope }: Omit<QuotaLimit, 'limit'>,
+  shares: readonly SandboxUsage[],
+): number {
   const amounts = new Map<string, number>();
   for (const { claim, footprint, isRunning } of shares) {
     if (scope === 'running' && !isRunning) continue;
@@ -55,29 +87,33 @@ function usedOf({ dimension, scope }: QuotaLimit, shares: readonly SandboxUsage[
   return [...amounts.values()].reduce((sum, amount) => sum + amount, 0);
 }
 
-/** The first limit that `wanted` would pass. */
+/** A limit that `wanted` would pass. One that it could never fit comes first, since waiting would not help. */
 export function findExcess(
-  limits: readonly QuotaLimit[],
+  quotas: readonly SubjectQuota[],
   shares: readonly SandboxUsage[],
   { claim, footprint }: SandboxUsage,
 ): QuotaExcess | undefined {
   const others = shares.filter((share) => share.claim !== claim);
-  for (const each of limits) {
-    const used = usedOf(each, others);
-    const wanted = footprint[each.dimension];
-    if (used + wanted > each.limit) return { ...each, used, wanted };
-  }
+  const passed = quotas
+    .flatMap(({ limits, ...subject }) =>
+      limits.map((each) => {
+        const used = usedOf(each, sharesOf(subject, others));
+        return { ...each, subject, used, wanted: footprint[each.dimension] };
+      }),
+    )
+    .filter(({ used, wanted, limit }) => used + wanted > limit);
+  return passed.find(({ wanted, limit }) => wanted > limit) ?? passed[0];
 }
 
 /** How many members of a pool fit beside these shares. None do if they would escape a limit. */
 export function countThatFits(
-  limits: readonly QuotaLimit[],
+  quota: SubjectQuota,
   shares: readonly SandboxUsage[],
   { spec: { template } }: Pool,
 ): number {
-  if (whyUncountable([template.spec], limits)) return 0;
+  if (whyUncountable([template.spec], quota)) return 0;
   const footprint = footprintOf(template.spec);
-  const counts = limits.map((each) => {
+  const counts = quota.limits.map((each) => {
     const room = each.limit - usedOf(each, shares);
     return room > 0 ? Math.floor(room / footprint[each.dimension]) : 0;
   });
@@ -86,11 +122,16 @@ export function countThatFits(
 
 const UNITS = { 'sandbox.count': '', 'limits.cpu': 'm', 'limits.memory': 'Mi' };
 
+/** The words by which a refusal tells that the quota is a team's, and not a key's. */
+export const TEAM_QUOTA_EXCEEDED = 'Team quota exceeded';
+
 /** The message for a request that is over a quota. */
-export function describeExcess({ dimension, scope, limit, used, wanted }: QuotaExcess): string {
+export function describeExcess(excess: QuotaExcess): string {
+  const { subject, dimension, scope, limit, used, wanted } = excess;
   const unit = UNITS[dimension];
+  const opening = subject.owner ? 'Quota exceeded' : `${TEAM_QUOTA_EXCEEDED} for "${subject.team}"`;
   return (
-    `Quota exceeded: ${dimension} over ${scope} sandboxes is limited to ${limit}${unit}, ` +
+    `${opening}: ${dimension} over ${scope} sandboxes is limited to ${limit}${unit}, ` +
     `with ${used}${unit} in use and ${wanted}${unit} more asked for`
   );
 }
@@ -132,7 +173,7 @@ function isPaused(sandbox: Sandbox): boolean {
   return lifecycleOf(sandbox).wantsPause && (hasSettledPause(sandbox) || hasReleasedPod(sandbox));
 }
 
-// Cached objects never change, and each create of a key with a quota adds up all of that key's.
+// Cached objects never change, and each create under a quota adds up all that count against it.
 const shares = new WeakMap<Sandbox, SandboxUsage>();
 
 /** What a claimed sandbox counts for. */
@@ -141,6 +182,7 @@ export function usageOfSandbox(sandbox: Sandbox): SandboxUsage {
     const footprint = footprintOf(sandbox.spec.template?.spec);
     shares.set(sandbox, {
       claim: requireClaim(sandbox).id,
+      owner: ownerOf(sandbox),
       footprint,
       isRunning: !isPaused(sandbox),
     });
@@ -148,41 +190,41 @@ export function usageOfSandbox(sandbox: Sandbox): SandboxUsage {
   return shares.get(sandbox)!;
 }
 
-/** What those of a key's sandboxes count for that have not ended. */
+/** What those of these sandboxes count for that have not ended. */
 export const usageOfSandboxes = (sandboxes: Iterable<Sandbox>): SandboxUsage[] =>
   [...sandboxes].filter((each) => stateOf(each, Date.now()) !== 'dead').map(usageOfSandbox);
 
 /** What so many members of a pool count for. */
-export function usageOfMembers({ metadata, spec }: Pool, count: number): SandboxUsage {
-  const each = footprintOf(spec.template.spec);
+export function usageOfMembers(pool: Pool, count: number): SandboxUsage {
+  const each = footprintOf(pool.spec.template.spec);
   const footprint = {
     'sandbox.count': count,
     'limits.cpu': each['limits.cpu'] * count,
     'limits.memory': each['limits.memory'] * count,
   };
-  return { claim: metadata.uid, footprint, isRunning: true };
+  return { claim: pool.metadata.uid, owner: poolOwnerOf(pool), footprint, isRunning: true };
 }
 
 /** Names a container that has no limit where the quota has one, and so would escape it. */
-function whyUncountable(pods: (V1PodSpec | undefined)[], limits: readonly QuotaLimit[]) {
+function whyUncountable(pods: (V1PodSpec | undefined)[], { limits, owner }: SubjectQuota) {
   for (const name of ['cpu', 'memory']) {
     const open = pods.flatMap(containersOf).find((container) => !(limitOf(container, name) > 0));
     if (open && limits.some(({ dimension }) => dimension === `limits.${name}`)) {
-      return `This key has a quota on limits.${name}, but the template's container "${open.name}" has no ${name} limit`;
+      return `This ${owner ? 'key' : 'team'} has a quota on limits.${name}, but the template's container "${open.name}" has no ${name} limit`;
     }
   }
 }
 
-/** What a sandbox from these pools will take. It refuses one that would escape the quota. */
+/** What a sandbox from these pools will take. It refuses one that would escape a quota. */
 export function footprintFrom(
   pools: readonly Pool[],
   override: ContainerOverride | undefined,
-  limits: readonly QuotaLimit[],
+  quotas: readonly SubjectQuota[],
 ): Footprint {
   const pods = pools.map(({ spec: { template } }) =>
     override ? applyOverride(template.spec!, override) : template.spec,
   );
-  const refusal = whyUncountable(pods, limits);
+  const refusal = quotas.map((quota) => whyUncountable(pods, quota)).find(Boolean);
   if (refusal) throw new DomainError('invalid', refusal);
   return footprintOf(...pods);
 }

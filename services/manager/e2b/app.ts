@@ -11,6 +11,7 @@ import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
 import { buildViewRoutes } from '../views/builds.ts';
 import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { networkViewRoutes } from '../views/network.ts';
+import { quotaRoutes, teamRoutes, teamSettingRoutes } from '../views/teams.ts';
 import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
@@ -133,6 +134,9 @@ export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   // One on each line.
   networkViewRoutes,
   buildViewRoutes,
+  teamRoutes,
+  teamSettingRoutes,
+  quotaRoutes,
 ];
 
 /** The E2B REST API. */

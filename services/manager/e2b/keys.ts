@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { Quota } from '../../domain/quota/limits.ts';
 import { DNS_LABEL, nameProblem } from '../../platform/name-rules.ts';
-import { decodeKey, encodeKey, type ApiKey } from '../keys/api-key.ts';
+import type { KeyInfo } from '../../protocol/api/teams.ts';
+import { decodeKey, encodeKey, KEY_PREFIX, type ApiKey } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
 import { givenSecretOf } from './authenticate.ts';
 import { newRouter } from './router.ts';
@@ -12,7 +13,7 @@ const name = z
   .regex(/^[^\p{Cc}\p{Cs}]*$/u, 'must be one line of text')
   .refine((text) => Buffer.byteLength(text) <= 255, 'must be at most 255 bytes');
 /** A team is a namespace, without the `--` that parts a namespace from a name in a long sandbox ID. */
-const teamName = z
+export const teamName = z
   .string()
   .nullish()
   .transform((given) => given || undefined)
@@ -30,30 +31,31 @@ const Rotation = z.strictObject({
   overlapSeconds: z.int().min(0).max(MAX_OVERLAP_SECONDS).nullish(),
 });
 
-/**
- * An API key as E2B shows it. Nothing of a secret is kept, so only a new key's mask shows any of
- * it.
- */
-const presentKey = ({ id, name, createdAt, createdBy, team, limits }: ApiKey, key = '') => ({
+/** An API key as E2B shows it. */
+const presentKey = (
+  { id, name, createdAt, createdBy, team, limits, mask }: ApiKey,
+  lastUsedMs?: number,
+): KeyInfo => ({
   id,
   name,
   createdAt,
   team,
-  lastUsed: null,
+  lastUsed: lastUsedMs ? new Date(lastUsedMs).toISOString() : null,
   createdBy: createdBy ? { id: createdBy, email: '' } : null,
   quota: limits.length > 0 ? { limits } : undefined,
   mask: {
-    prefix: key.slice(0, 4),
-    valueLength: key.slice(4).length,
-    maskedValuePrefix: key.slice(4, 6),
-    maskedValueSuffix: key.slice(-4),
+    prefix: mask ? KEY_PREFIX : '',
+    valueLength: mask?.length ?? 0,
+    maskedValuePrefix: mask?.start ?? '',
+    maskedValueSuffix: mask?.end ?? '',
   },
 });
 
-const presentWithSecret = ({ key, secret }: { key: ApiKey; secret: string }) => ({
-  ...presentKey(key, encodeKey(secret)),
-  key: encodeKey(secret),
-});
+/** Some keys of one team, each with its last use. */
+async function presentKeys({ lastUsed }: ApiKeys, keys: readonly ApiKey[]): Promise<KeyInfo[]> {
+  const times = keys[0] && (await lastUsed?.ofTeam(keys[0].team.name));
+  return keys.map((key) => presentKey(key, times?.get(key.id)));
+}
 
 /** Teams and their API keys. */
 export const keyRoutes = (keys: ApiKeys) =>
@@ -71,7 +73,7 @@ export const keyRoutes = (keys: ApiKeys) =>
     })
     .get('/api-keys', async (ctx) => {
       const query = z.object({ teamName }).parse(ctx.query);
-      ctx.body = (await keys.list(ctx.state.key, query.teamName)).map((key) => presentKey(key));
+      ctx.body = await presentKeys(keys, await keys.list(ctx.state.key, query.teamName));
     })
     .get('/api-keys/compatible', (ctx) => {
       ctx.body = { key: encodeKey(decodeKey(givenSecretOf(ctx))) };
@@ -79,18 +81,23 @@ export const keyRoutes = (keys: ApiKeys) =>
     .post('/api-keys', async (ctx) => {
       const { quota, ...wanted } = NewKey.parse(ctx.request.body);
       const { key, signal } = ctx.state;
-      ctx.body = presentWithSecret(await keys.create(key, { ...wanted, ...quota }, signal));
+      const made = await keys.create(key, { ...wanted, ...quota }, signal);
+      ctx.body = { ...presentKey(made.key), key: encodeKey(made.secret) };
       ctx.status = 201;
     })
     .post('/api-keys/:id/rotate', async (ctx) => {
       const overlapMs = (Rotation.parse(ctx.request.body).overlapSeconds ?? 0) * 1000;
-      ctx.body = presentWithSecret(await keys.rotate(ctx.state.key, ctx.params.id, overlapMs));
+      const { key, secret } = await keys.rotate(ctx.state.key, ctx.params.id, overlapMs);
+      const [shown] = await presentKeys(keys, [key]);
+      ctx.body = { ...shown, key: encodeKey(secret) };
       ctx.status = 201;
     })
     .patch('/api-keys/:id', async (ctx) => {
       const { quota, ...named } = Change.parse(ctx.request.body);
       const change = { ...named, ...(quota === null ? { limits: [] } : quota) };
-      ctx.body = presentKey(await keys.change(ctx.state.key, ctx.params.id, change));
+      [ctx.body] = await presentKeys(keys, [
+        await keys.change(ctx.state.key, ctx.params.id, change),
+      ]);
     })
     .delete('/api-keys/:id', async (ctx) => {
       await keys.remove(ctx.state.key, ctx.params.id);

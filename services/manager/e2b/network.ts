@@ -9,6 +9,7 @@ import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { SecurityRules, Transforms } from '../../domain/security-profile/inspection.ts';
 import { describeIssues, DomainError } from '../../platform/errors.ts';
 import { readSettledSandbox } from '../owned-sandboxes.ts';
+import { refuseOthersSecrets } from '../use-cases/check-network.ts';
 import { updateNetwork } from '../use-cases/update-network.ts';
 import { EgressProxyField, presentProxy } from './egress-proxy.ts';
 import { refuseUnread, WAIT_MS } from './fields.ts';
@@ -151,6 +152,7 @@ export const networkRoutes = (deps: SandboxDeps) =>
     const { allow_internet_access, ...fields } = Update.parse(ctx.request.body);
     const egress = readEgress(fields, allow_internet_access);
     const sandbox = await readSettledSandbox(deps, ctx.state.owners, ctx.params.id, WAIT_MS);
+    refuseOthersSecrets(ctx.state.key, sandbox, egress);
     await updateNetwork(deps, sandbox, egress);
     ctx.status = 204;
   });

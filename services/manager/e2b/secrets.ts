@@ -4,6 +4,7 @@ import {
   type CallerSecrets,
   type SecretInfo,
 } from '../../domain/caller-secrets.ts';
+import { privateOwnersOf } from '../keys/api-key.ts';
 import { pageBy, Paging, setNextToken } from './paging.ts';
 import { newRouter } from './router.ts';
 
@@ -27,7 +28,7 @@ export const secretRoutes = ({ secrets }: { readonly secrets: CallerSecrets }) =
     .get('/secrets', async (ctx) => {
       const paging = Paging.parse(ctx.query);
       const { items, next } = pageBy(
-        await secrets.list(ctx.state.owners),
+        await secrets.list(privateOwnersOf(ctx.state.key)),
         // A page's token has an underscore between its two parts, so the ID may have none.
         ({ createdAt, id }) => [Date.parse(createdAt), id.replace('_', '-')],
         'asc',
@@ -37,13 +38,15 @@ export const secretRoutes = ({ secrets }: { readonly secrets: CallerSecrets }) =
       ctx.body = items.map(presentSecret);
     })
     .get('/secrets/:id', async (ctx) => {
-      ctx.body = presentSecret(await secrets.get(ctx.state.owners, ctx.params.id));
+      ctx.body = presentSecret(await secrets.get(privateOwnersOf(ctx.state.key), ctx.params.id));
     })
     .post('/secrets/:id', async (ctx) => {
       const change = SecretChange.strict().parse(ctx.request.body);
-      ctx.body = presentSecret(await secrets.update(ctx.state.owners, ctx.params.id, change));
+      ctx.body = presentSecret(
+        await secrets.update(privateOwnersOf(ctx.state.key), ctx.params.id, change),
+      );
     })
     .delete('/secrets/:id', async (ctx) => {
-      await secrets.delete(ctx.state.owners, ctx.params.id);
+      await secrets.delete(privateOwnersOf(ctx.state.key), ctx.params.id);
       ctx.status = 204;
     });

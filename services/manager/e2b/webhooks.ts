@@ -9,6 +9,7 @@ import {
   type HourlyStats,
 } from '../../domain/events/webhook.ts';
 import { DAY_MS, HOUR_MS } from '../../platform/duration.ts';
+import { privateOwnersOf } from '../keys/api-key.ts';
 import type { Webhooks } from '../webhooks.ts';
 import { eventType, pageLimit, queryList } from './events.ts';
 import { newRouter } from './router.ts';
@@ -162,22 +163,29 @@ export const webhookRoutes = ({ webhooks, history }: WebhookRouteDeps) =>
       ctx.status = 201;
     })
     .get('/events/webhooks', async (ctx) => {
-      ctx.body = (await webhooks.list(ctx.state.owners)).map(presentWebhook);
+      ctx.body = (await webhooks.list(privateOwnersOf(ctx.state.key))).map(presentWebhook);
     })
     .get('/events/webhooks/:id', async (ctx) => {
-      ctx.body = presentWebhook((await webhooks.get(ctx.state.owners, ctx.params.id)).webhook);
+      ctx.body = presentWebhook(
+        (await webhooks.get(privateOwnersOf(ctx.state.key), ctx.params.id)).webhook,
+      );
     })
     .patch('/events/webhooks/:id', async (ctx) => {
       const change = WebhookChange.parse(ctx.request.body);
-      ctx.body = presentWebhook(await webhooks.change(ctx.state.owners, ctx.params.id, change));
+      ctx.body = presentWebhook(
+        await webhooks.change(privateOwnersOf(ctx.state.key), ctx.params.id, change),
+      );
     })
     .delete('/events/webhooks/:id', async (ctx) => {
-      await webhooks.delete(ctx.state.owners, ctx.params.id);
+      await webhooks.delete(privateOwnersOf(ctx.state.key), ctx.params.id);
       ctx.body = '';
     })
     .get('/events/webhooks/:id/deliveries', async (ctx) => {
       const query = DeliveryQuery.parse(ctx.query);
-      const { webhook, progress } = await webhooks.get(ctx.state.owners, ctx.params.id);
+      const { webhook, progress } = await webhooks.get(
+        privateOwnersOf(ctx.state.key),
+        ctx.params.id,
+      );
       const events = new Map<number, LifecycleEvent | undefined>();
       for (const { sequence } of progress.attempts) {
         events.set(sequence, await history.get(eventFolderOf(webhook.owner), sequence));
@@ -187,6 +195,6 @@ export const webhookRoutes = ({ webhooks, history }: WebhookRouteDeps) =>
     })
     .get('/events/webhooks/:id/stats', async (ctx) => {
       const period = Period.parse(ctx.query);
-      const { progress } = await webhooks.get(ctx.state.owners, ctx.params.id);
+      const { progress } = await webhooks.get(privateOwnersOf(ctx.state.key), ctx.params.id);
       ctx.body = presentStats(progress.tallies, period, Date.now());
     });

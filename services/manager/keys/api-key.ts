@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { z } from 'zod';
 import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
 import type { QuotaLimit } from '../../domain/quota/limits.ts';
 import { DomainError } from '../../platform/errors.ts';
@@ -20,19 +21,35 @@ export interface ApiKey {
   readonly createdBy?: string;
   /** Its quota. With none, it is unlimited. */
   readonly limits: readonly QuotaLimit[];
+  /** Undefined for an older key, until it is used. */
+  readonly mask?: KeyMask;
+  /** Whether it stands for a person who has signed in, and is in no store of keys. */
+  readonly isPerson?: boolean;
   /** On a caller's key: the IDs of its team's deleted keys, the last deleted first. */
   readonly inherits?: readonly string[];
+  /** On a caller's key: the IDs of the others in its team who share their sandboxes and snapshots with it. */
+  readonly teammates?: readonly string[];
 }
+
+/** The ends of a secret as its holder has it, after `e2b_`, and the length of that part. */
+export const KeyMask = z.object({ start: z.string(), end: z.string(), length: z.int() });
+export type KeyMask = z.output<typeof KeyMask>;
 
 /** The IDs of the keys whose things a caller may use. Its own is the first, and wins a shared name. */
 export type Owners = readonly string[];
 
-/** A key's own ID, and those of the deleted keys that it inherits from. */
-export const ownersOf = ({ id, inherits = [] }: ApiKey): Owners => [id, ...inherits];
+/** Whose secrets and webhooks a key may use: its own, and those of the deleted keys that it inherits from. */
+export const privateOwnersOf = ({ id, inherits = [] }: ApiKey): Owners => [id, ...inherits];
+
+/** Whose sandboxes, snapshots and events a key may use: those too, and what its teammates share. */
+export const ownersOf = (key: ApiKey): Owners => [
+  ...privateOwnersOf(key),
+  ...(key.teammates ?? []),
+];
 
 export type KeyChange = Partial<Pick<ApiKey, 'name' | 'limits'>>;
 
-/** Where every key but the configured admin key is kept. Only a hash of each secret is. */
+/** Where every key but the configured admin key is kept. Only a hash and a mask of each secret are. */
 export interface KeyStore {
   /**
    * The key that has this secret. It knows a new key at once, and forgets a deleted or replaced
@@ -42,6 +59,8 @@ export interface KeyStore {
   get(id: string): Promise<ApiKey | undefined>;
   /** The keys of one team, or of all. */
   list(team?: string): Promise<ApiKey[]>;
+  /** The IDs of a team's keys, oldest first. It is cheap enough for each request, and up to a second behind. */
+  recentIds(team: string): Promise<readonly string[]>;
   /** The ID of every key, usable or not, read from the source. Throws where it cannot tell. */
   ids(): Promise<string[]>;
   /**
@@ -52,6 +71,8 @@ export interface KeyStore {
   change(id: string, change: KeyChange): Promise<void>;
   /** Gives a key a new secret. False if the key is gone. */
   rotate(id: string, secret: string, overlapMs: number): Promise<boolean>;
+  /** Gives a key that has no mask that of this secret, unless the secret has been replaced. */
+  learnMask(id: string, secret: string): Promise<void>;
   remove(id: string): Promise<void>;
 }
 
@@ -106,6 +127,23 @@ export function decodeKey(given: string): string {
   const raw = Buffer.from(hex, 'hex').toString();
   return encodeKey(raw) === given ? raw : given;
 }
+
+/** What every secret begins with, as the SDKs take it. */
+export const KEY_PREFIX = 'e2b_';
+
+/**
+ * The mask of a secret. Any but a long one in E2B's own shape is masked in its encoded form, whose
+ * ends are a constant and a checksum.
+ */
+export function maskOf(secret: string): KeyMask {
+  const shown = /^e2b_[\da-f]{32,}$/.test(secret) ? secret : encodeKey(secret);
+  const value = shown.slice(KEY_PREFIX.length);
+  return { start: value.slice(0, 2), end: value.slice(-4), length: value.length };
+}
+
+/** Sorts keys by their age. */
+export const oldestFirst = (a: ApiKey, b: ApiKey): number =>
+  Date.parse(a.createdAt) - Date.parse(b.createdAt) || a.id.localeCompare(b.id);
 
 const MAX_OLD_SECRETS = 5;
 

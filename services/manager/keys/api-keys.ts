@@ -1,9 +1,10 @@
-import { randomUUID } from 'node:crypto';
+import { hash, randomUUID } from 'node:crypto';
 import type { DeletedKeys } from '../../domain/deleted-keys.ts';
 import { Quota, type QuotaLimit } from '../../domain/quota/limits.ts';
+import type { TeamSettings } from '../../domain/teams.ts';
 import { FairQueue } from '../../platform/async/fair-queue.ts';
 import { sameSecret } from '../../platform/crypto/compare.ts';
-import { DomainError } from '../../platform/errors.ts';
+import { DomainError, messageOf } from '../../platform/errors.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { NAMESPACES } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
@@ -12,13 +13,16 @@ import {
   ADMIN_TEAM,
   decodeKey,
   isAdmin,
+  maskOf,
   namespaceOf,
+  oldestFirst,
   teamNamed,
   type ApiKey,
   type KeyChange,
   type KeyStore,
   type Team,
 } from './api-key.ts';
+import type { LastUsed } from './last-used.ts';
 
 /** Beyond this only an admin adds to a team, so that no team can fill the store. */
 const MAX_OWN_KEYS = 100;
@@ -45,15 +49,20 @@ export class ApiKeys {
    * Makes keys one after another, so that no two of a team's are counted against the same total.
    */
   readonly #oneAtATime = new FairQueue(1);
+  /** The hashes of the secrets whose masks have been offered to the store. */
+  readonly #offeredMasks = new Set<string>();
 
   constructor(
     private readonly kube: Kube,
     private readonly store: KeyStore,
     private readonly adminSecret: string,
     readonly deleted: DeletedKeys,
+    private readonly settings: TeamSettings,
+    /** Undefined in an install that has no state store. */
+    readonly lastUsed?: LastUsed,
   ) {}
 
-  /** The key that a caller's secret stands for, with the deleted keys that it inherits from. */
+  /** The key that a caller's secret stands for, as a caller. It counts as a use of that key. */
   async authenticate(given: string): Promise<ApiKey> {
     const secret = decodeKey(given);
     const isAdminKey = sameSecret(secret, this.adminSecret);
@@ -63,7 +72,30 @@ export class ApiKeys {
     // While MySQL is away, its store goes by what it confirmed last.
     if (!key || isOldAdminKey || this.deleted.get(key.id))
       throw new DomainError('unauthorized', 'Invalid API key');
-    return { ...key, inherits: this.deleted.idsOf(key.team.name) };
+    this.lastUsed?.record(key);
+    if (!isAdminKey && !key.mask) this.#offerMask(key, secret);
+    return this.asCaller(key);
+  }
+
+  /** A key or a person, with the IDs of all others whose things it may use. */
+  async asCaller(key: ApiKey): Promise<ApiKey> {
+    const team = key.team.name;
+    const inherits = this.deleted.idsOf(team);
+    if (!key.isPerson && !this.settings.isSharing(team)) return { ...key, inherits };
+    const stored = await this.store.recentIds(team);
+    const members = new Set(team === ADMIN_TEAM.name ? [ADMIN_KEY.id, ...stored] : stored);
+    for (const id of [key.id, ...inherits]) members.delete(id);
+    return { ...key, inherits, teammates: [...members] };
+  }
+
+  /** Has an older key learn its mask, beside the request. Each secret is tried once. */
+  #offerMask({ id }: ApiKey, secret: string): void {
+    const offer = hash('sha256', secret);
+    if (this.#offeredMasks.has(offer)) return;
+    this.#offeredMasks.add(offer);
+    this.store.learnMask(id, secret).catch((error: unknown) => {
+      log.warn({ keyId: id, problem: messageOf(error) }, "Cannot store a key's mask");
+    });
   }
 
   /** A key by its ID. Undefined if it has been deleted. */
@@ -87,9 +119,24 @@ export class ApiKeys {
   /** A team's keys, oldest first. */
   async list(caller: ApiKey, team = caller.team.name): Promise<ApiKey[]> {
     requireAuthority(caller, team);
+    return this.#list(team);
+  }
+
+  /** All keys that the caller may see, oldest first. */
+  listAll(caller: ApiKey): Promise<ApiKey[]> {
+    return this.#list(namespaceOf(caller));
+  }
+
+  async #list(team: string | undefined): Promise<ApiKey[]> {
     const stored = (await this.store.list(team)).filter(({ id }) => id !== ADMIN_KEY.id);
-    stored.sort((a, b) => Date.parse(a.createdAt) - Date.parse(b.createdAt));
-    return team === ADMIN_TEAM.name ? [ADMIN_KEY, ...stored] : stored;
+    stored.sort(oldestFirst);
+    if (team && team !== ADMIN_TEAM.name) return stored;
+    return [{ ...ADMIN_KEY, mask: maskOf(this.adminSecret) }, ...stored];
+  }
+
+  /** Whether a team can have this name, which it takes from a namespace. */
+  async isTeamName(name: string): Promise<boolean> {
+    return name === ADMIN_TEAM.name || !!(await this.kube.get(NAMESPACES, `/${name}`));
   }
 
   /** The teams that the caller may see, by name. */
@@ -109,13 +156,17 @@ export class ApiKeys {
   }
 
   async #add(caller: ApiKey, { name, teamName = caller.team.name, limits }: NewKey) {
-    if (teamName !== ADMIN_TEAM.name && !(await this.kube.get(NAMESPACES, `/${teamName}`))) {
+    if (!(await this.isTeamName(teamName))) {
       throw new DomainError('invalid', `teamName: there is no namespace "${teamName}"`);
     }
     const id = randomUUID();
     const secret = randomUUID();
     const team = teamNamed(teamName);
-    const made = { createdAt: new Date().toISOString(), createdBy: caller.id };
+    const made = {
+      createdAt: new Date().toISOString(),
+      createdBy: caller.id,
+      mask: maskOf(secret),
+    };
     const key = await this.store.add({ id, name, team, ...made, limits: limits ?? [] }, secret);
     log.info({ keyId: id, team: teamName, by: caller.id }, 'Made a key');
     return { key, secret };
@@ -140,7 +191,7 @@ export class ApiKeys {
     const secret = randomUUID();
     if (!(await this.store.rotate(key.id, secret, overlapMs))) throw notFound(id);
     log.info({ keyId: key.id, overlapMs, by: caller.id }, 'Rotated a key');
-    return { key, secret };
+    return { key: { ...key, mask: maskOf(secret) }, secret };
   }
 
   /**
@@ -157,6 +208,7 @@ export class ApiKeys {
     await this.deleted.put({ ...record, state: 'deleting' });
     await this.store.remove(key.id);
     await this.deleted.put({ ...record, state: 'deleted' });
+    this.lastUsed?.forget(key);
     log.info({ keyId: key.id, by: caller.id }, 'Deleted a key');
   }
 

@@ -1,4 +1,5 @@
 import { createHmac, randomUUID } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import type { RowDataPacket } from 'mysql2/promise';
 import pLimit from 'p-limit';
 import { ADMIN_KEY_ID, MYSQL_ENTRIES } from '../../../crds/names.ts';
@@ -9,6 +10,8 @@ import { sameSecret } from '../../platform/crypto/compare.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import {
+  KeyMask,
+  maskOf,
   oldSecretsAfter,
   type ApiKey,
   type KeyChange,
@@ -96,7 +99,9 @@ const PEPPER_CHECK = {
 
 const FROM_LIVE_KEYS = `FROM team_api_keys k JOIN teams t ON t.id = k.team_id
   WHERE k.deleted_at IS NULL AND t.deleted_at IS NULL`;
-const LIVE_KEYS = `SELECT k.*, t.uid AS team_uid, t.name AS team_name ${FROM_LIVE_KEYS}`;
+const LIVE_KEYS = `SELECT k.*, t.uid AS team_uid, t.name AS team_name,
+  (SELECT m.quota FROM team_api_keys m WHERE m.key_hash = REVERSE(k.key_hash)) AS mask
+  ${FROM_LIVE_KEYS}`;
 const INSERT_KEY = `INSERT INTO team_api_keys
   (uid, name, key_hash, created_by_uid, quota, created_at, updated_at, deleted_at, team_id)`;
 
@@ -105,6 +110,22 @@ const INSERT_KEY = `INSERT INTO team_api_keys
  * `created_by_uid` is its key's ID, and its `deleted_at` the end of its overlap.
  */
 const OLD_SECRETS = `team_api_keys WHERE team_id = 0 AND name = 'old secret'`;
+
+/**
+ * A mask is such a row too, with the mask in `quota`. Its hash is its secret's backwards, so the
+ * index finds it, and it never passes for that of a later secret.
+ */
+const maskHashOf = (hash: string): string => [...hash].reverse().join('');
+
+async function putMask(run: RunSql, keyId: string, hash: string, mask: KeyMask): Promise<void> {
+  const now = new Date();
+  const insert = `${INSERT_KEY} VALUES (?, 'mask', ?, ?, ?, ?, ?, ?, 0)
+    ON DUPLICATE KEY UPDATE key_hash = key_hash`;
+  await run(insert, randomUUID(), maskHashOf(hash), keyId, JSON.stringify(mask), now, now, now);
+}
+
+const dropMask = (run: RunSql, hash: string) =>
+  run('DELETE FROM team_api_keys WHERE key_hash = ?', maskHashOf(hash));
 
 /** Deletes a key's old secrets, and returns them. */
 async function takeOldSecrets(run: RunSql, keyId: string): Promise<OldSecret[]> {
@@ -122,7 +143,8 @@ function keysIn(row: RowDataPacket): ApiKey[] {
   }
   const team = { id: row.team_uid, name: row.team_name };
   const made = { createdAt: new Date(row.created_at).toISOString(), createdBy: row.created_by_uid };
-  return [{ id: row.uid, name: row.name, team, ...made, limits: quota.data.limits }];
+  const mask = KeyMask.safeParse(JSON.parse(row.mask ?? 'null')).data;
+  return [{ id: row.uid, name: row.name, team, ...made, limits: quota.data.limits, mask }];
 }
 
 const toQuotaColumn = (limits: ApiKey['limits']) =>
@@ -137,6 +159,14 @@ interface MysqlLogin {
 /** Keys in MySQL or MariaDB. */
 export class MysqlKeyStore implements KeyStore {
   readonly #recent = new RecentKeys((hash) => this.#lookUp(hash));
+  /** Each team's IDs. While the database is slow or away, its last answer stands. */
+  readonly #idsByTeam = new LRUCache<string, string[]>({
+    max: 10_000,
+    ttl: FRESH_MS,
+    allowStaleOnFetchRejection: true,
+    noDeleteOnStaleGet: true,
+    fetchMethod: (team) => this.#readIds(team),
+  });
 
   private constructor(
     private readonly db: Mysql,
@@ -174,6 +204,17 @@ export class MysqlKeyStore implements KeyStore {
     return (await rows).flatMap(keysIn);
   }
 
+  async recentIds(team: string): Promise<readonly string[]> {
+    const known = this.#idsByTeam.peek(team, { allowStale: true });
+    const reading = this.#idsByTeam.forceFetch(team);
+    return known ? within(RECHECK_WAIT_MS, reading).catch(() => known) : reading;
+  }
+
+  async #readIds(team: string): Promise<string[]> {
+    const query = `SELECT k.uid ${FROM_LIVE_KEYS} AND t.name = ? ORDER BY k.created_at, k.uid`;
+    return (await this.db.run(query, team)).map(({ uid }) => uid);
+  }
+
   async ids(): Promise<string[]> {
     const rows = await this.db.run(`SELECT k.uid ${FROM_LIVE_KEYS}`);
     return rows.map(({ uid }) => uid);
@@ -191,6 +232,7 @@ export class MysqlKeyStore implements KeyStore {
     );
     const [team] = await this.db.run('SELECT id, uid FROM teams WHERE name = ?', key.team.name);
     if (!team) throw new Error(`MySQL has lost the team ${key.team.name}`);
+    await putMask(this.db.run, key.id, this.#hashOf(secret), maskOf(secret));
     await this.db.run(
       `${INSERT_KEY} VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)`,
       key.id,
@@ -222,10 +264,10 @@ export class MysqlKeyStore implements KeyStore {
     // Rows are locked by their primary keys, since the gap locks of any other index lead to deadlocks.
     const [found] = await this.db.run(`${LIVE_KEYS} AND k.uid = ?`, id);
     if (!found) return false;
-    const isRotated = await this.db.transaction(async (run) => {
+    const replacedHash = await this.db.transaction(async (run) => {
       const lock = 'SELECT key_hash FROM team_api_keys WHERE id = ? FOR UPDATE';
       const [row] = await run(lock, found.id);
-      if (!row) return false;
+      if (!row) return undefined;
       const now = new Date();
       const earlier = await takeOldSecrets(run, id);
       const oldSecrets = oldSecretsAfter(row.key_hash, earlier, overlapMs, now.getTime());
@@ -236,13 +278,24 @@ export class MysqlKeyStore implements KeyStore {
         const insert = `${INSERT_KEY} VALUES (?, 'old secret', ?, ?, NULL, ?, ?, ?, 0)`;
         await run(insert, randomUUID(), hash, id, now, now, new Date(expiresAtMs));
       }
-      return true;
+      await putMask(run, id, this.#hashOf(secret), maskOf(secret));
+      return row.key_hash as string;
     });
     this.#recent.forget(id);
-    return isRotated;
+    // The new secret is in force, so its holder must get it even if this fails.
+    if (replacedHash) await dropMask(this.db.run, replacedHash).catch(() => {});
+    return !!replacedHash;
+  }
+
+  async learnMask(id: string, secret: string): Promise<void> {
+    const hash = this.#hashOf(secret);
+    const [current] = await this.db.run(`${LIVE_KEYS} AND k.key_hash = ?`, hash);
+    if (current) await putMask(this.db.run, id, hash, maskOf(secret));
   }
 
   async remove(id: string): Promise<void> {
+    const [row] = await this.db.run('SELECT key_hash FROM team_api_keys WHERE uid = ?', id);
+    if (row) await dropMask(this.db.run, row.key_hash);
     await takeOldSecrets(this.db.run, id);
     await this.db.run('DELETE FROM team_api_keys WHERE uid = ?', id);
     this.#recent.forget(id);

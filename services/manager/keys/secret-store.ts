@@ -6,6 +6,7 @@ import { SharedReads } from '../../platform/async/shared-reads.ts';
 import { awaitSecret } from '../../platform/cluster.ts';
 import { sameSecret } from '../../platform/crypto/compare.ts';
 import { DomainError } from '../../platform/errors.ts';
+import { groupBy } from '../../platform/group-by.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { KubeError } from '../../platform/kube/errors.ts';
 import { SECRETS, type Secret } from '../../platform/kube/resources.ts';
@@ -13,6 +14,9 @@ import { Store } from '../../platform/kube/store.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import {
   ADMIN_TEAM,
+  KeyMask,
+  maskOf,
+  oldestFirst,
   oldSecretsAfter,
   type ApiKey,
   type KeyChange,
@@ -33,6 +37,7 @@ const Entry = z.object({
   createdBy: z.object({ id: z.string() }).nullish(),
   team: z.object({ id: z.string(), name: z.string().min(1) }).nullish(),
   quota: Quota.nullish(),
+  mask: KeyMask.optional().catch(undefined),
   oldSecrets: z.array(z.object({ hash: z.string(), expiresAtMs: z.number() })).optional(),
 });
 
@@ -60,7 +65,8 @@ function readEntry(id: string, base64: string): StoredKey | undefined {
     const key = { id, name, createdAt, createdBy: createdBy?.id, team: team ?? ADMIN_TEAM };
     const isPlain = entry.version === undefined;
     const hash = isPlain ? hashSecret(entry.key) : entry.key;
-    return { key: { ...key, limits: quota?.limits ?? [] }, hash, oldSecrets, isPlain };
+    const mask = isPlain ? maskOf(entry.key) : entry.mask;
+    return { key: { ...key, limits: quota?.limits ?? [], mask }, hash, oldSecrets, isPlain };
   } catch {
     return undefined;
   }
@@ -90,6 +96,7 @@ type Entries = Record<string, string | null>;
 /** Keys in one watched Secret, an entry for each. */
 export class SecretKeyStore implements KeyStore {
   #keys: readonly ApiKey[] = [];
+  #byTeam = new Map<string, ApiKey[]>();
   #byHash = new Map<string, { key: ApiKey; hash: string; expiresAtMs: number }>();
   readonly #rereads = new SharedReads(
     () => this.secrets.read(`${this.metadata.namespace}/${this.metadata.name}`),
@@ -134,6 +141,10 @@ export class SecretKeyStore implements KeyStore {
     return this.#cached(team);
   }
 
+  async recentIds(team: string): Promise<string[]> {
+    return this.#cached(team).map(({ id }) => id);
+  }
+
   async ids(): Promise<string[]> {
     const secret = await this.#rereads.fresh();
     if (!secret) throw new DomainError('unavailable', `The Secret ${NAMES.keyStore} is missing`);
@@ -156,9 +167,17 @@ export class SecretKeyStore implements KeyStore {
     const written = await this.#rewrite(({ key, hash, oldSecrets: earlier = [] }) => {
       if (key.id !== id) return undefined;
       const oldSecrets = oldSecretsAfter(hash, earlier, overlapMs, Date.now());
-      return { key, hash: hashSecret(secret), oldSecrets };
+      return { key: { ...key, mask: maskOf(secret) }, hash: hashSecret(secret), oldSecrets };
     });
     return readAll(written).some(({ hash }) => hash === hashSecret(secret));
+  }
+
+  async learnMask(id: string, secret: string): Promise<void> {
+    await this.#rewrite((stored) => {
+      const { key, hash } = stored;
+      const isIt = key.id === id && !key.mask && hash === hashSecret(secret);
+      return isIt && { ...stored, key: { ...key, mask: maskOf(secret) } };
+    });
   }
 
   async remove(id: string): Promise<void> {
@@ -166,7 +185,7 @@ export class SecretKeyStore implements KeyStore {
   }
 
   #cached(team?: string): ApiKey[] {
-    return this.#keys.filter((key) => !team || key.team.name === team);
+    return [...(team ? (this.#byTeam.get(team) ?? []) : this.#keys)];
   }
 
   /**
@@ -198,7 +217,8 @@ export class SecretKeyStore implements KeyStore {
       { key, hash, expiresAtMs: Infinity },
       ...oldSecrets.map((old) => ({ key, ...old })),
     ]);
-    this.#keys = all.map(({ key }) => key);
+    this.#keys = all.map(({ key }) => key).sort(oldestFirst);
+    this.#byTeam = groupBy(this.#keys, ({ team }) => team.name);
     this.#byHash = new Map(secrets.map((each) => [each.hash, each]));
     const unreadable = Object.keys(secret?.data ?? {}).length - all.length;
     if (unreadable > 0) log.warn({ unreadable }, `Some keys in ${NAMES.keyStore} cannot be used`);

@@ -108,8 +108,9 @@ export async function connectSandbox(
   const goesDeeper =
     isLosingProcesses(sandbox) ||
     (!memory && (lifecycleOf(sandbox).wantsPause || hasPausedProcesses(sandbox)));
+  const limits = await ownersLimits(deps, key, sandbox);
   const admit = (write: () => Promise<unknown>) =>
-    quotas.resuming(keyWhoseQuotaCounts(deps, key, sandbox), sandbox, async () => {
+    quotas.resuming(limits, sandbox, async () => {
       if (goesDeeper) await pauseAndWait(sandboxes, sandbox, { memory: false, waitMs });
       await write();
     });
@@ -119,11 +120,16 @@ export async function connectSandbox(
   return { sandbox: resumed, wasPaused: true };
 }
 
-/** An inherited sandbox stays under its deleted key's quota, except for a caller that has none itself. */
-function keyWhoseQuotaCounts({ keys }: ResumeDeps, caller: ApiKey, sandbox: Sandbox): ApiKey {
+/**
+ * The quota of a sandbox's owner, whoever resumes it. Only a deleted key's does not bind a caller that
+ * has none itself.
+ */
+async function ownersLimits({ keys }: ResumeDeps, caller: ApiKey, sandbox: Sandbox) {
   const owner = ownerOf(sandbox);
-  if (caller.limits.length === 0 || !owner) return caller;
-  return keys?.getDeleted(owner) ?? caller;
+  if (!owner || owner === caller.id) return caller.limits;
+  const deleted = keys?.getDeleted(owner);
+  if (deleted) return caller.limits.length > 0 ? deleted.limits : [];
+  return (await keys?.get(owner))?.limits ?? [];
 }
 
 /**
@@ -142,7 +148,7 @@ export async function beginResume(
   // The key's entry is unreadable, or this replica has yet to see the record of its deletion.
   if (!key) throw new DomainError('unavailable', `The quota of sandbox '${id}' is not known`);
   await deps.volumes?.sizes.requireRoomFor(sandbox);
-  await quotas.resuming(key, sandbox, () =>
+  await quotas.resuming(key.limits, sandbox, () =>
     updateLiveSandbox(deps, sandbox, (current) =>
       lifecycleOf(current).wantsPause ? resumePatch(current, timeoutMs, Date.now()) : undefined,
     ),

@@ -1,6 +1,6 @@
 import type { SandboxSet } from '../../../crds/sandbox-set.ts';
 import { DEFAULT_TAG, findTag, type TemplateTag } from '../../domain/builds/templates.ts';
-import { allowedSizeOf, liveMembersOf, readKeyPools } from '../../domain/quota/key-pools.ts';
+import { allowanceOf, liveMembersOf, readKeyPools } from '../../domain/quota/key-pools.ts';
 import type { Quotas } from '../../domain/quota/quotas.ts';
 import { resolveBlueprint, tryResolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import { isClaimable } from '../../domain/sandbox/claim/selection.ts';
@@ -17,6 +17,7 @@ import { conditionOf } from '../../platform/kube/conditions.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
 import {
   rewritePool,
+  teamTermsOf,
   whyNoPool,
   withTerms,
   writeSnapshotPool,
@@ -100,8 +101,9 @@ function reportOn(deps: PoolDeps, stored: SandboxSet): PoolReport {
     (member) => pool && isAtRevision(member, revisionOf(pool)) && isClaimable(deps, member),
   );
   const failure = conditionOf(stored, 'ReplicaFailure');
-  const allowed = pool ? allowedSizeOf(deps, pool) : size;
-  const shortage = `The quota of the key that asked for it has room for ${allowed} of ${size}`;
+  const { size: allowed, heldBy } = pool ? allowanceOf(deps, pool) : { size };
+  const whose = heldBy && !heldBy.owner ? `the team "${heldBy.team}"` : 'the key that asked for it';
+  const shortage = `The quota of ${whose} has room for ${allowed} of ${size}`;
   return {
     size,
     ready: Math.min(ready.length, size),
@@ -117,7 +119,8 @@ export async function resizePool(
   size: number,
 ): Promise<PoolReport> {
   const source = await findSource(deps, key, name);
-  const terms = { owner: key.id, size, limits: key.limits };
+  const team = teamTermsOf(deps.quotas, key.team.name);
+  const terms = { owner: key.id, size, limits: key.limits, team };
   let pool: SandboxSet | undefined;
   if ('built' in source) {
     pool = await resizeTemplatePool(deps, key, source.built, terms);
@@ -182,13 +185,13 @@ async function resizeSnapshotPool(
   return writeSnapshotPool(deps, snapshot, terms);
 }
 
-/** Throws unless a pool of that size fits beside the key's sandboxes and other pools. A key's own may always shrink. */
+/** Throws unless a pool of that size fits in the quotas of the key and its team. A key's own may always shrink. */
 async function requireRoom(deps: PoolDeps, key: ApiKey, pool: Pool, size: number): Promise<void> {
   if (size <= (poolOwnerOf(pool) === key.id ? pool.spec.replicas : 0)) return;
-  const others = (await readKeyPools(deps, key.id)).filter(
+  const others = (await readKeyPools(deps, { owner: key.id })).filter(
     ({ metadata }) => metadata.uid !== pool.metadata.uid,
   );
-  await deps.quotas.requireRoomForPool(key, pool, size, others);
+  await deps.quotas.requireRoomForPool(key, pool, size);
 
   const most = deps.maxPoolMembersPerKey;
   const inOthers = others.reduce((sum, { spec }) => sum + spec.replicas, 0);

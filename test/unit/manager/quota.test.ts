@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { addsToView, planPruning } from '../../../services/domain/quota/holds.ts';
+import { holdsBeyond, pruneHolds } from '../../../services/domain/quota/holds.ts';
 import {
   describeExcess,
   findExcess,
@@ -10,10 +10,13 @@ import { aClaimed, aPool, merged, withReason } from '../../support/objects.ts';
 
 const share = (claim, cpu, isRunning = true) => ({
   claim,
+  owner: 'key',
   isRunning,
   footprint: { 'sandbox.count': 1, 'limits.cpu': cpu, 'limits.memory': 0 },
 });
-const cpu = (scope, limit) => [{ dimension: 'limits.cpu', scope, limit }];
+const cpu = (scope, limit, whose = { owner: 'key' }) => [
+  { team: 'blue', ...whose, limits: [{ dimension: 'limits.cpu', scope, limit }] },
+];
 
 describe('a quota', () => {
   const shares = [share('a', 500), share('b', 300, false)];
@@ -23,6 +26,19 @@ describe('a quota', () => {
     expect(describeExcess(findExcess(cpu('all', 1000), shares, share('c', 201)))).to.equal(
       'Quota exceeded: limits.cpu over all sandboxes is limited to 1000m, with 800m in use and 201m more asked for',
     );
+  });
+
+  it("counts a teammate's sandboxes only if it is the team's, and says so", () => {
+    const all = [...shares, { ...share('d', 400), owner: 'teammate' }];
+    const both = [...cpu('all', 1000), ...cpu('all', 1300, {})];
+    expect(describeExcess(findExcess(both, all, share('c', 200)))).to.equal(
+      'Team quota exceeded for "blue": limits.cpu over all sandboxes is limited to 1300m, with 1200m in use and 200m more asked for',
+    );
+  });
+
+  it('names first a limit that no waiting would make room in', () => {
+    const both = [...cpu('all', 1000), ...cpu('all', 600, {})];
+    expect(findExcess(both, shares, share('c', 700))).to.include({ limit: 600 });
   });
 
   it('leaves paused sandboxes out of the scope `running`', () => {
@@ -87,25 +103,35 @@ describe('a sandbox that is being paused', () => {
 });
 
 describe('holds', () => {
-  const view = { resourceVersion: '100' };
-  const now = 50;
-  const holds = [
-    { id: 'pending', untilMs: 51 },
-    { id: 'lapsed', untilMs: 50 },
-    { id: 'unseen', untilMs: 1, shownAt: '101' },
-    { id: 'seen', untilMs: 1, shownAt: '100' },
-    { id: 'just seen', untilMs: 51, shownAt: '99' },
-  ];
+  const idsOf = (holds) => holds?.map(({ id }) => id);
+  const shared = pruneHolds(
+    {
+      floor: '9',
+      holds: [
+        { id: 'pending', untilMs: 51 },
+        { id: 'lapsed', untilMs: 50 },
+        { id: 'old', untilMs: 50, shownAt: '90' },
+        { id: 'settled', untilMs: 51, shownAt: '100' },
+      ],
+    },
+    50,
+  );
 
   it('count until they lapse, or the view shows what came of them', () => {
-    const counted = holds.filter((hold) => addsToView(view, hold, now));
-    expect(counted.map(({ id }) => id)).to.eql(['pending', 'unseen']);
+    expect(idsOf(holdsBeyond(shared, '99'))).to.eql(['pending', 'settled']);
+    expect(idsOf(holdsBeyond(shared, '100'))).to.eql(['pending']);
   });
 
   it('raise the floor as they go, so that a replica that is behind knows', () => {
-    expect(planPruning({ holds, floor: '9' }, view, now)).to.eql({
-      dropped: ['lapsed', 'seen'],
-      floor: '100',
-    });
+    expect([shared.floor, holdsBeyond(shared, '89')]).to.eql(['90', undefined]);
+  });
+
+  it('go early in a burst, the oldest first, and only if they are settled', () => {
+    const settled = Array.from({ length: 250 }, (_, i) => ({
+      untilMs: 100 + i,
+      shownAt: `${i + 1}`,
+    }));
+    const { holds, floor } = pruneHolds({ floor: '0', holds: [{ untilMs: 1 }, ...settled] }, 0);
+    expect([holds.length, floor]).to.eql([201, '50']);
   });
 });
