@@ -22,6 +22,7 @@ const PAGES: Record<string, ComponentType> = {
   '/volumes': page(async () => (await import('./pages/volumes.tsx')).Volumes),
 
   // Keys
+  '/keys/:team?': page(async () => (await import('./pages/keys/keys.tsx')).Keys),
 
   // Usage
 
