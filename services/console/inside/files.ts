@@ -7,7 +7,7 @@ import { z } from 'zod';
 import type { GatewayClient } from '../../domain/sandbox/gateway-client.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { createRouter } from '../../platform/http/router.ts';
-import type { FolderListing } from '../../protocol/api/inside.ts';
+import { FILE_EXISTS, type FolderListing } from '../../protocol/api/inside.ts';
 import { Filesystem, ListRequestSchema } from '../../protocol/proto/gen/filesystem_pb.ts';
 import type { ConsoleDeps, ConsoleState } from '../state.ts';
 import { INSIDE, visitSandbox } from './access.ts';
@@ -84,7 +84,7 @@ export const fileRoutes = (deps: ConsoleDeps) =>
       const request = { purpose: 'change-files', target: `upload ${path}` } as const;
       await visitSandbox(deps, ctx, request, async ({ runtime, signal }) => {
         if (!overwrite && (await exists(runtime, path, signal)))
-          throw new DomainError('conflict', `${path} exists already`, 'file_exists');
+          throw new DomainError('conflict', `${path} exists already`, FILE_EXISTS);
         // The request outlives a failure, since its connection has to carry the error.
         const content = Readable.from(ctx.req.iterator({ destroyOnReturn: false }));
         await runtime.upload(path, content, ctx.state.signal).finally(() => {

@@ -13,6 +13,7 @@ const PAGES: Record<string, ComponentType> = {
   '/audit': page(async () => (await import('./pages/audit.tsx')).Audit),
 
   // Sandboxes
+  '/sandboxes/:id/:tab?': page(async () => (await import('./pages/sandbox/sandbox.tsx')).Sandbox),
 
   // Snapshots
 

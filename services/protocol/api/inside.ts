@@ -29,6 +29,9 @@ export interface FolderListing {
   readonly total: number;
 }
 
+/** The `error_code` of `PUT files/content` for a name that is taken, unless it has `overwrite=true`. */
+export const FILE_EXISTS = 'file_exists';
+
 export interface TerminalSize {
   readonly cols: number;
   readonly rows: number;

@@ -79,13 +79,19 @@ interface Confirmation {
   onSubmit: () => Promise<unknown>;
 }
 
-const pending = createStore<Confirmation | undefined>(undefined);
+type Question = Omit<FormDialogProps, 'onClose'>;
+
+const pending = createStore<Question | undefined>(undefined);
 
 /** Asks before a destructive act, and then does it. The focus starts on Cancel. */
-export const confirmThen = (confirmation: Confirmation) => pending.set(confirmation);
+export const confirmThen = (confirmation: Confirmation) =>
+  pending.set({ ...confirmation, danger: true });
+
+/** Opens a form that outlives its opener, such as a row of a live list. */
+export const askThen = (question: Question) => pending.set(question);
 
 export function Confirmations() {
   const confirmation = pending.use();
   if (!confirmation) return null;
-  return <FormDialog danger {...confirmation} onClose={() => pending.set(undefined)} />;
+  return <FormDialog {...confirmation} onClose={() => pending.set(undefined)} />;
 }
