@@ -229,6 +229,8 @@ export const ManagerSettings = z.object({
   OIDC_CLIENT_SECRET: z.string().optional(),
   DOMAINS: requiredList,
   TLS: flag,
+  SDK_API_URL: httpUrl.optional(),
+  SDK_SANDBOX_URL: httpUrl.optional(),
   SANDBOX_ID_PREFIX: z.string().default(''),
   MAX_TIMEOUT_SECONDS: positive,
   MAX_CLAIM_WORKERS: positive,

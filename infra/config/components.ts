@@ -125,6 +125,15 @@ export const ManagerSection = section({
     .describe(
       'The pools that [every team may use](templates.md#sharing), each as `<namespace>/<name>`. When unset: those in `default` that are a shipped template, unchanged.',
     ),
+  sdkUrls: z
+    .strictObject({
+      api: httpUrl('http://127.0.0.1:8080').describe('The value of `E2B_API_URL`.'),
+      sandbox: httpUrl('http://127.0.0.1:8081').describe('The value of `E2B_SANDBOX_URL`.'),
+    })
+    .optional()
+    .describe(
+      'Where SDKs reach the manager and the gateway, if not by the domain. The console shows these to new users.',
+    ),
   teamLabels: z
     .array(qualifiedName)
     .default([])

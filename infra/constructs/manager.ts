@@ -163,6 +163,8 @@ export class Manager extends Workload<typeof ManagerSettings> {
         ...redis.env,
         DOMAINS: domainsOf(config),
         TLS: config.ingress.tls,
+        SDK_API_URL: manager.sdkUrls?.api,
+        SDK_SANDBOX_URL: manager.sdkUrls?.sandbox,
         SANDBOX_ID_PREFIX: config.sandboxIdPrefix,
         MAX_TIMEOUT_SECONDS: manager.maxTimeoutSeconds,
         MAX_CLAIM_WORKERS: manager.maxClaimWorkers,

@@ -79,8 +79,14 @@ export const configFor = (cluster: Cluster, images: LocalImages) => ({
   // For examples/containers/pool.yaml. No pool here has that option.
   namespaces: [{ name: 'default', create: false, allow: ['containers' as const] }],
   pools: poolsOf(images),
-  // Their images have references of their own, so they would not count as shipped ones.
-  manager: { sharedPools: SHIPPED_TEMPLATES.map(({ name }) => `default/${name}`) },
+  manager: {
+    // Their images have references of their own, so they would not count as shipped ones.
+    sharedPools: SHIPPED_TEMPLATES.map(({ name }) => `default/${name}`),
+    sdkUrls: {
+      api: `http://127.0.0.1:${cluster.settings.ports.api}`,
+      sandbox: `http://127.0.0.1:${cluster.settings.ports.gateway}`,
+    },
+  },
 });
 
 /** Installs as on any cluster, then adds the domain's certificate. */

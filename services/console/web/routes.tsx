@@ -1,8 +1,13 @@
 import type { ComponentType } from 'preact';
 import { lazy, Route, Router } from 'preact-iso';
 
-/** A page's script loads when it is first shown. */
-const page = (load: () => Promise<ComponentType>) => lazy(load);
+/** A page's script loads when it is first shown. The router would swallow a failure, so the page throws it. */
+const page = (load: () => Promise<ComponentType>) =>
+  lazy<ComponentType>(() =>
+    load().catch((error: unknown) => () => {
+      throw error;
+    }),
+  );
 
 /** Every page, by its address. */
 const PAGES: Record<string, ComponentType> = {

@@ -118,7 +118,7 @@ export function createPlot(
         {
           ...axis,
           grid: { stroke: resolveColor('--border'), width: 1 },
-          space: 36,
+          space: 28,
           incrs: unit && STEPS[unit],
           size: (_plot, labels) => 14 + 6.5 * Math.max(2, ...(labels ?? []).map((l) => l.length)),
           values: (_plot, ticks) => ticks.map((value) => data.format(value)),

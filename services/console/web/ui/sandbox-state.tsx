@@ -9,11 +9,16 @@ export const STATE_LOOKS: Record<State, { label: string; tone: Tone }> = {
 };
 
 /** A sandbox's state as a badge, with the depth of its pause. */
-export function SandboxState({ sandbox }: { sandbox: Pick<SandboxRow, 'state' | 'pauseDepth'> }) {
-  const { label, tone } = STATE_LOOKS[sandbox.state];
+export function SandboxState(props: {
+  sandbox: Pick<SandboxRow, 'state' | 'pauseDepth'>;
+  /** Puts the depth in a tooltip, for a narrow column. */
+  brief?: boolean;
+}) {
+  const { state, pauseDepth } = props.sandbox;
+  const { label, tone } = STATE_LOOKS[state];
   return (
-    <Badge tone={tone} dot>
-      {sandbox.pauseDepth ? `${label} · ${sandbox.pauseDepth.toLowerCase()}` : label}
+    <Badge tone={tone} dot title={pauseDepth}>
+      {pauseDepth && !props.brief ? `${label} · ${pauseDepth.toLowerCase()}` : label}
     </Badge>
   );
 }

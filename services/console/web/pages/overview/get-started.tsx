@@ -77,7 +77,11 @@ export function FirstSandbox({ actions }: { actions?: ComponentChildren }) {
   const templates = useGet<TemplateInfo[]>('/templates');
   const [choice, setChoice] = useState<keyof typeof LANGUAGES>('js');
   const language = LANGUAGES[choice];
-  const variables = Object.entries({ E2B_API_KEY: 'your-api-key', ...install.sdkEnv });
+  const variables = Object.entries({
+    E2B_API_KEY: 'your-api-key',
+    E2B_DOMAIN: install.domain,
+    ...install.sdkEnv,
+  });
   return (
     <Card
       title="Create a sandbox from code"

@@ -8,7 +8,7 @@ import { useWatch } from '../../api/watch.ts';
 import { useAddressQuery } from '../../ui/address.ts';
 import { Badge } from '../../ui/badge.tsx';
 import { Button, LinkButton } from '../../ui/button.tsx';
-import { SearchField } from '../../ui/fields.tsx';
+import { SearchField, Select } from '../../ui/fields.tsx';
 import { FilterChip, FilterSelect, TeamFilter } from '../../ui/filters.tsx';
 import { formatCount, formatNumber } from '../../ui/format.ts';
 import { Card, Page } from '../../ui/page.tsx';
@@ -22,6 +22,14 @@ import { SandboxTable } from './table.tsx';
 const STATES = [
   { value: '', label: 'All' },
   ...Object.entries(STATE_LOOKS).map(([value, { label }]) => ({ value, label })),
+];
+
+/** For a narrow window, which hides the headers that sort. */
+const SORTS = [
+  { value: 'start', label: 'Newest' },
+  { value: 'cpu', label: 'Most CPU' },
+  { value: 'memory', label: 'Most memory' },
+  { value: 'disk', label: 'Most disk' },
 ];
 
 /** The live list. The API filters, sorts and pages it, so the browser holds one page, whatever the total. */
@@ -92,6 +100,15 @@ export function Sandboxes() {
           values={templates.map(({ templateID }) => templateID)}
         />
         <TeamFilter />
+        <div class="narrow-only">
+          <Select
+            label="Sort"
+            hideLabel
+            options={SORTS}
+            value={sort}
+            onChange={(sort) => change({ sort, order: undefined, cursor: undefined })}
+          />
+        </div>
         <FilterChip
           name="owner"
           label="Owner"

@@ -12,17 +12,23 @@ import { Time } from '../../ui/time.tsx';
 /** Metadata can have 32 KiB, and a row has room for a few words. */
 const MAX_SUMMARY_CHARS = 300;
 
-function Name({ sandbox: { id, template, metadata } }: { sandbox: SandboxRow }) {
+function Name({ sandbox: { id, template, metadata, inUse } }: { sandbox: SandboxRow }) {
+  const { cpuMillicores, memoryBytes } = inUse;
   const pairs = Object.entries(metadata).map(([key, value]) => `${key}=${value}`);
   const summary = [template, ...pairs].filter(Boolean).join(' · ').slice(0, MAX_SUMMARY_CHARS);
   return (
-    <div class="cell-fill">
+    <div class="cell-fill cell-main">
       <a class="mono truncate" href={path`/sandboxes/${id}`}>
         {id}
       </a>
       <span class="muted small truncate" title={summary}>
         {summary}
       </span>
+      {cpuMillicores !== undefined && memoryBytes !== undefined && (
+        <span class="muted small truncate narrow-only">
+          {formatCpu(cpuMillicores)} · {formatBytes(memoryBytes)}
+        </span>
+      )}
     </div>
   );
 }
@@ -68,7 +74,7 @@ export function SandboxTable(props: {
   const { isAdmin } = useMe();
   const columns: (Column<SandboxRow> | false)[] = [
     { header: 'Sandbox', cell: (sandbox) => <Name sandbox={sandbox} /> },
-    { header: 'State', width: '7rem', cell: (sandbox) => <SandboxState sandbox={sandbox} /> },
+    { header: 'State', width: '7rem', cell: (sandbox) => <SandboxState brief sandbox={sandbox} /> },
     {
       header: 'Owner',
       secondary: true,
