@@ -2,6 +2,7 @@ import { Argument, InvalidArgumentError, Option, program } from 'commander';
 import { down, env, up } from '../infra/local/index.ts';
 import { Kube } from '../services/platform/kube/client.ts';
 import { claim } from './claim.ts';
+import { webConsole } from './console.ts';
 import { egress } from './egress.ts';
 import { footprint } from './footprint.ts';
 import { requests } from './gateway/requests.ts';
@@ -19,6 +20,7 @@ type Benchmark = (run: Run) => Promise<Measure[]>;
 const BENCHMARKS: Record<string, Benchmark> = {
   burst,
   scale,
+  console: webConsole,
   gateway: requests,
   streams,
   claim: onCluster(claim),

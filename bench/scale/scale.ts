@@ -7,12 +7,10 @@ import { PODS } from '../../services/platform/kube/resources.ts';
 import type { Measure } from '../report.ts';
 import { timed } from '../rig.ts';
 import type { Run } from '../run.ts';
-import { callersOf, Failures, type Callers } from './callers.ts';
-import { addCopies } from './copies.ts';
+import { Failures } from './callers.ts';
 import { withInstall, type Install } from './install.ts';
-import { openPool, type Pool } from './pool.ts';
+import { POOL, startPile, withRig, type Rig } from './pile.ts';
 
-const POOL = 20;
 const WARM_UP = 10;
 /** Long enough for the controller to begin the refill. */
 const AFTER_CLAIM_MS = 150;
@@ -20,11 +18,6 @@ const LISTS_PER_ROUND = 3;
 const RESTARTS = 2;
 const CHURN_SHARE = 0.03;
 const CALLS = ['claim', 'list page', 'list by metadata'] as const;
-
-interface Rig extends Install {
-  readonly pool: Pool;
-  readonly callers: Callers;
-}
 
 async function latencies({ pool, callers }: Rig, rounds: number) {
   const results = new Map(
@@ -117,29 +110,8 @@ async function memory(rig: Rig, claims: number): Promise<Measure[]> {
   }));
 }
 
-/** The simulated nodes run only for as long as `use`, so that they leave copies alone. */
-async function withRig<T>(sandbar: Install, use: (rig: Rig) => Promise<T>): Promise<T> {
-  const done = new AbortController();
-  try {
-    const pool = await openPool(sandbar, done.signal);
-    return await use({ ...sandbar, pool, callers: callersOf(sandbar, done.signal) });
-  } finally {
-    done.abort();
-  }
-}
-
 async function measure(sandbar: Install, size: number, rounds: number): Promise<Measure[]> {
-  const [model] = await withRig(sandbar, async ({ pool, callers }) => {
-    await pool.fill(POOL);
-    await callers.create(randomName(8));
-    return pool.settled();
-  });
-  async function pileUpTo(count: number): Promise<void> {
-    const { items } = await sandbar.kube.list(SANDBOXES);
-    console.error(`Piling up ${count} sandboxes`);
-    await sandbar.withoutServices(() => addCopies(sandbar, model!, count - items.length));
-  }
-
+  const pileUpTo = await startPile(sandbar);
   const tenth = Math.ceil(size / 10);
   await pileUpTo(tenth);
   const few = await withRig(sandbar, (rig) => latencies(rig, rounds));

@@ -3,6 +3,7 @@ import {
   egress,
   everyService,
   gateway,
+  kubeClients,
   manager,
   max,
   nodeAgent,
@@ -26,7 +27,7 @@ const calls = (...matchers: string[]) =>
 const starts = (...matchers: string[]) =>
   rate(controller('sandbox_creation_total', ...matchers), 'namespace');
 const kubeCalls = (...matchers: string[]) =>
-  rate(everyService('rest_client_requests_total', ...matchers), 'job');
+  rate(kubeClients('rest_client_requests_total', ...matchers), 'job');
 const pools = (figure: string) => max(controller(`sandboxset_${figure}`), 'namespace', 'name');
 
 const ALERTS: Record<string, Alert> = {
@@ -116,7 +117,7 @@ const ALERTS: Record<string, Alert> = {
     summary: 'The API server fails or throttles over 5% of the requests of <job>.',
   },
   WatchesFailing: {
-    when: `${rate(everyService('sandbar_watch_restarts_total', 'reason="failed"'), 'pod')} > 0.05`,
+    when: `${rate(kubeClients('sandbar_watch_restarts_total', 'reason="failed"'), 'pod')} > 0.05`,
     forMinutes: 10,
     severity: 'warning',
     summary: '<pod> cannot follow the API server, so its cache is out of date.',

@@ -18,14 +18,10 @@ export const gateway = servedBy('gateway');
 export const controller = servedBy('controller');
 export const nodeAgent = servedBy('nodeAgent');
 export const egress = servedBy('egress');
-export const everyService = servedBy(
-  'manager',
-  'gateway',
-  'controller',
-  'nodeAgent',
-  'egress',
-  'console',
-);
+const KUBE_CLIENTS = ['manager', 'gateway', 'controller', 'nodeAgent', 'egress'] as const;
+/** The services that call the API server. */
+export const kubeClients = servedBy(...KUBE_CLIENTS);
+export const everyService = servedBy(...KUBE_CLIENTS, 'console');
 
 const grouped = (by: string[]): string => (by.length > 0 ? ` by (${by.join(', ')}) ` : '');
 

@@ -1,6 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import { expect } from 'chai';
 import { ANNOTATION, LABEL, SANDBOX_PODS } from '../../crds/labels.ts';
+import { SESSION_SECRET } from '../../crds/console.ts';
 import { MUTUAL_TLS_CERTIFICATES, NAMES, SERVER_CERTIFICATES } from '../../crds/names.ts';
 import { ensureKeys, refuseLostMasterKey } from '../../services/controller/keys/bootstrap.ts';
 import {
@@ -80,10 +81,16 @@ describe('a generated Secret that is missing', () => {
   });
 
   it('is made where its loss strands nothing', async () => {
-    await ensure({ storeKeys: true, adminKeyEntry: 'apiKey', empty: [NAMES.tokenKeysSecret] });
+    await ensure({
+      storeKeys: true,
+      sessionSecret: true,
+      adminKeyEntry: 'apiKey',
+      empty: [NAMES.tokenKeysSecret],
+    });
     const { items } = await kube.list(SECRETS, { namespace });
     expect(items.map(({ metadata }) => metadata.name)).to.include.members([
       NAMES.storeSecret,
+      SESSION_SECRET.name,
       NAMES.adminKeySecret,
       NAMES.tokenKeysSecret,
     ]);

@@ -10,7 +10,8 @@ import { Cluster } from '../../infra/local/cluster.ts';
 import { freePorts } from '../../infra/local/host/ports.ts';
 import { kubectlFor } from '../../infra/local/kubernetes/kubectl.ts';
 import { readInstallRecord, writeInstallRecord } from '../../infra/rollout/record.ts';
-import { rejection } from '../support/until.ts';
+import { sessionCookie } from '../support/console.ts';
+import { rejection, until } from '../support/until.ts';
 import { asOwnCluster } from './context-cli.ts';
 import { servicePods } from './rollout.ts';
 
@@ -56,24 +57,30 @@ describe('sandbar with --context', () => {
     expect(message).not.to.contain('Rolling out');
   });
 
-  it('serves the SDK on one loopback port, with `forward` and `env`', async () => {
-    const port = `--port=${(await freePorts('any')).any}`;
-    const [program, ...args] = own.command('forward', port);
+  it('serves the SDK and the console on loopback, with `forward` and `env`', async () => {
+    const free = await freePorts('gateway', 'console');
+    const ports = [`--port=${free.gateway}`, `--console-port=${free.console}`];
+    const [program, ...args] = own.command('forward', ...ports);
     const forward = spawn(program, args, { env: { ...process.env, ...own.env } });
+    let said = '';
+    forward.stderr.on('data', (chunk) => (said += chunk));
     try {
       const [json, [greeting]] = await Promise.all([
-        own.run('env', port, '--json'),
+        own.run('env', ...ports, '--json'),
         once(forward.stderr, 'data'),
       ]);
       const {
         E2B_API_KEY: apiKey,
         E2B_API_URL: apiUrl,
         E2B_SANDBOX_URL: sandboxUrl,
+        SANDBAR_CONSOLE_URL: consoleUrl,
       } = JSON.parse(json);
       expect(String(greeting)).to.contain(sandboxUrl);
       const sandbox = await Sandbox.create({ apiKey, apiUrl, sandboxUrl });
       const { stdout } = await sandbox.commands.run('whoami').finally(() => sandbox.kill());
       expect(stdout).to.equal('user\n');
+      await until(() => said.includes(consoleUrl));
+      expect(await sessionCookie(apiKey, consoleUrl)).to.contain('sandbar-session');
     } finally {
       forward.kill();
     }

@@ -64,7 +64,11 @@ describe('a real Pulumi stack (needs the pulumi CLI and its Kubernetes provider)
     await stack.pulumi('up', '--yes');
     const { adminKey, ...others } = await stack.outputs();
     const domain = process.env.E2B_DOMAIN;
-    expect(others).to.eql({ domain, apiUrl: `https://api.${domain}` });
+    expect(others).to.eql({
+      domain,
+      apiUrl: `https://api.${domain}`,
+      consoleUrl: `https://console.${domain}`,
+    });
     expect((apiKey = adminKey)).not.to.equal(process.env.E2B_API_KEY);
 
     await onceServed(() => Sandbox.list({ apiKey }).nextItems());

@@ -101,8 +101,9 @@ describe('the Pulumi component', () => {
     expect(kept.map(({ name }) => name)).to.eql(['sandbar/sandbox-system', 'sandbar/sandboxes']);
   });
 
-  it('outputs the API URL and the domain, and the admin key as a secret', () => {
+  it('outputs the URLs and the domain, and the admin key as a secret', () => {
     expect(prod.outputs).to.eql({
+      consoleUrl: { value: 'https://console.sandbox.example.com', secret: false },
       apiUrl: { value: 'https://api.sandbox.example.com', secret: false },
       domain: { value: 'sandbox.example.com', secret: false },
       adminKey: { value: ADMIN_KEY, secret: true },

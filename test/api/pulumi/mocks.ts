@@ -33,7 +33,7 @@ export async function rollOut(args, { preview = false } = {}) {
   const note = (registration) => void seen.push(registration);
   const component = new Sandbar('sandbar', args, { transformations: [note] });
   const outputs = {};
-  for (const name of ['apiUrl', 'domain', 'adminKey']) {
+  for (const name of ['apiUrl', 'domain', 'adminKey', 'consoleUrl']) {
     const output = component[name];
     const [value, secret] = await Promise.all([output.promise(), pulumi.isSecret(output)]);
     outputs[name] = { value, secret };

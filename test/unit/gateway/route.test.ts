@@ -142,3 +142,18 @@ describe("the gateway's routing", () => {
     });
   }
 });
+
+describe("a request for one of the console's hosts", () => {
+  const at = (host) => () =>
+    routeRequest(
+      { method: 'GET', path: '/kruise/abc/80/', headers: [['Host', host]] },
+      'console.a.test',
+    );
+
+  it('is refused on any port, and below them too', () => {
+    const own = ['console.a.test', 'Console.a.test:7788', '80-abc.console.a.test'];
+    for (const host of [...own, 'console.localhost:7788', '80-abc.dev.console.localhost'])
+      expect(at(host), host).to.throw(GatewayRefusal, "the console's");
+    expect(at('myconsole.a.test')()).to.include({ to: 'sandbox' });
+  });
+});
