@@ -90,6 +90,8 @@ export const ANNOTATION = {
   hibernate: 'sandbar.dev/hibernate',
   /** Why Sandbar paused it to keep its files: a key of `FORCED_PAUSES`. It goes after the resume. */
   pauseReason: 'sandbar.dev/pause-reason',
+  /** `pause` or `kill`, and the sandbox's ID, if an operator did that to another key's sandbox. */
+  byOperator: 'sandbar.dev/by-operator',
   /** `false` does that in each pause that nobody asks for. */
   autoPauseMemory: 'sandbar.dev/auto-pause-memory',
   /** When it was last used. A gateway writes it to head off an idle pause, and a build to keep what it reuses. */
@@ -218,6 +220,7 @@ export const RECORD_LABEL = {
   deletedKey: 'sandbar.dev/deleted-key',
   team: 'sandbar.dev/team-settings',
   quotaHolds: 'sandbar.dev/quota-holds',
+  audit: 'sandbar.dev/audit',
 } as const;
 
 /**

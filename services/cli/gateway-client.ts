@@ -1,21 +1,17 @@
 // Reaching a sandbox's runtime from this machine, through the gateway.
 import { request } from 'undici';
-import { ANNOTATION, LABEL } from '../../crds/labels.ts';
 import { ADMIN_KEY_ID } from '../../crds/names.ts';
 import type { Sandbox } from '../../crds/sandbox.ts';
-import {
-  accessTokenFrom,
-  accessTokenOf,
-  claimOf,
-  isFromE2b,
-  ownerOf,
-  requireClaim,
-} from '../domain/sandbox/claim-record.ts';
+import { claimOf, ownerOf } from '../domain/sandbox/claim-record.ts';
 import { errorFromReply, GatewayClient } from '../domain/sandbox/gateway-client.ts';
 import { idOf } from '../domain/sandbox/id.ts';
 import { lifecycleOf, shownStateOf } from '../domain/sandbox/lifecycle.ts';
 import { expectsRuntime, hasOurRuntime } from '../domain/sandbox/pod.ts';
-import { SECRETS } from '../platform/kube/resources.ts';
+import {
+  MAX_TARGET_CHARS,
+  type AccessRequest,
+  type RuntimeAccess,
+} from '../protocol/api/sandboxes.ts';
 import { withEndpoints, type Endpoints } from './endpoints.ts';
 import type { CliTarget } from './target.ts';
 
@@ -33,65 +29,48 @@ function whyClosed(sandbox: Sandbox, now: number): string | undefined {
   }
 }
 
-/** The access token that a SandboxClaim's key gives. `source` is `<Secret>/<entry>`. */
-async function deriveAccessToken(
-  kube: CliTarget['kube'],
-  sandbox: Sandbox,
-  source: string,
-): Promise<string> {
-  const [name, entry = ''] = source.split('/');
-  const secret = await kube.get(SECRETS, `${sandbox.metadata.namespace}/${name}`);
-  // Whoever edits the Sandbox chooses the source, and must not get a hash of any other Secret.
-  const key = secret?.metadata.labels?.[LABEL.forClaims] === 'true' && secret.data?.[entry];
-  if (!key)
-    throw new Error(
-      `The key of sandbox ${idOf(sandbox)}'s token, ${source}, is gone or lacks its label.`,
-    );
-  return accessTokenFrom(Buffer.from(key, 'base64'), sandbox, requireClaim(sandbox).id);
-}
-
-/** A sandbox's access token: from its annotation, from its claim's key, from the master key, or from the API. */
+/**
+ * A sandbox's access token, from the API. For one that is not the admin key's own, the API first
+ * writes an audit record.
+ */
 async function findAccessToken(
-  { kube }: CliTarget,
   sandbox: Sandbox,
-  endpoints: Endpoints,
+  access: AccessRequest,
+  { E2B_API_URL, E2B_API_KEY }: Endpoints,
 ): Promise<string | undefined> {
-  const written = sandbox.metadata.annotations?.[ANNOTATION.accessToken];
-  if (written) return written;
-  const keySource = sandbox.metadata.annotations?.[ANNOTATION.accessTokenKey];
-  if (keySource && claimOf(sandbox)?.sealedToken)
-    return deriveAccessToken(kube, sandbox, keySource);
-  if (!claimOf(sandbox)) {
-    if (hasOurRuntime(sandbox)) throw new Error(`Sandbox ${idOf(sandbox)} has no token yet.`);
-    return undefined;
+  async function post<Reply>(path: string, body: object): Promise<Reply> {
+    const headers = { 'x-api-key': E2B_API_KEY, 'content-type': 'application/json' };
+    const options = { method: 'POST', headers, body: JSON.stringify(body) } as const;
+    const reply = await request(E2B_API_URL + path, options);
+    if (reply.statusCode >= 300) throw await errorFromReply(reply);
+    return (await reply.body.json()) as Reply;
   }
-  // The API shows the admin key no other key's sandbox.
-  if (isFromE2b(sandbox) && ownerOf(sandbox) !== ADMIN_KEY_ID) {
-    const { findSystem } = await import('./system.ts');
-    return accessTokenOf(await (await findSystem(kube)).keyring(), sandbox);
+
+  const id = idOf(sandbox);
+  if (!claimOf(sandbox) && hasOurRuntime(sandbox))
+    throw new Error(`Sandbox ${id} has no token yet.`);
+  // A connect resumes it, or waits for the resume that is under way.
+  if (ownerOf(sandbox) === ADMIN_KEY_ID && shownStateOf(sandbox, Date.now()) === 'paused') {
+    await post(`/sandboxes/${id}/connect`, {});
   }
-  // A get leaves the timeout alone. Only a paused sandbox needs the connect, which resumes it.
-  const url = `${endpoints.E2B_API_URL}/sandboxes/${idOf(sandbox)}`;
-  const headers = { 'x-api-key': endpoints.E2B_API_KEY, 'content-type': 'application/json' };
-  const reply = await (shownStateOf(sandbox, Date.now()) === 'running'
-    ? request(url, { headers })
-    : request(`${url}/connect`, { method: 'POST', headers, body: '{}' }));
-  if (reply.statusCode >= 300) throw await errorFromReply(reply);
-  return ((await reply.body.json()) as { envdAccessToken?: string }).envdAccessToken;
+  const target = access.target?.slice(0, MAX_TARGET_CHARS);
+  const granted = await post<RuntimeAccess>(`/admin/sandboxes/${id}/access`, { ...access, target });
+  if (granted.uid !== sandbox.metadata.uid) throw new Error(`Another Sandbox has the ID ${id}.`);
+  return granted.accessToken;
 }
 
 /** Runs `work` with a client of a sandbox's runtime. Throws first if the sandbox cannot take commands. */
 export async function withRuntime<T>(
   target: CliTarget,
   sandbox: Sandbox,
-  user: string | undefined,
+  { user, ...access }: AccessRequest & { readonly user?: string },
   work: (runtime: GatewayClient) => Promise<T>,
 ): Promise<T> {
   const id = idOf(sandbox);
   const closed = whyClosed(sandbox, Date.now());
   if (closed) throw new Error(`Sandbox ${id} ${closed}`);
   return withEndpoints(target, async (endpoints) => {
-    const token = await findAccessToken(target, sandbox, endpoints);
+    const token = await findAccessToken(sandbox, access, endpoints);
     return work(new GatewayClient({ gateway: endpoints.E2B_SANDBOX_URL, id, token, user }));
   });
 }

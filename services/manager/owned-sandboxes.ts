@@ -5,10 +5,12 @@ import type { SandboxDeps } from '../domain/sandbox/deps.ts';
 import { findById, idOf, isSameSandbox, isShortId } from '../domain/sandbox/id.ts';
 import { isRecycling, isUnclaimed, stateOf } from '../domain/sandbox/lifecycle.ts';
 import { BY_OWNER } from '../domain/sandbox/owner-index.ts';
+import { templateOf } from '../domain/sandbox/pool.ts';
 import { awaitMove, requireLive, sandboxNotFound } from '../domain/sandbox/wait.ts';
 import { DomainError } from '../platform/errors.ts';
 import type { Patch } from '../platform/kube/client.ts';
 import { keyOf } from '../platform/kube/resources.ts';
+import { noteSubject } from '../platform/telemetry/request.ts';
 import type { Owners } from './keys/api-key.ts';
 
 /** What finding a caller's sandbox takes. */
@@ -62,6 +64,7 @@ export async function readOwnSandbox(
   }
   const isOwn = sandbox && isInReach(owners, sandbox);
   if (!isOwn || !isSameSandbox(sandbox, known)) throw sandboxNotFound(id);
+  noteSubject({ template: templateOf(sandbox) });
   return sandbox;
 }
 

@@ -42,11 +42,18 @@ import { SharedFiles } from './shared-templates/files.ts';
 import { reconcileWarmPools } from './shared-templates/warm-pools.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
 import type { CreateDeps } from './use-cases/create.ts';
+import { AuditLog } from './views/audit-log.ts';
+import { Audit } from './views/audit.ts';
+import { inUseByNode } from './views/in-use.ts';
+import { prepareEntries } from './views/sandbox-entry.ts';
+import { SandboxList } from './views/sandbox-list.ts';
+import { Watches } from './views/watches.ts';
 import { Volumes } from './volumes/volumes.ts';
 import { Webhooks } from './webhooks.ts';
 
 const SWEEP_MS = 600_000;
 const CONNECT_AHEAD_MS = 500;
+const PREPARE_LIST_MS = 2000;
 const RECONCILE_KEYS_MS = 30_000;
 
 /** A running replica of the manager. */
@@ -99,8 +106,14 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     teamLabels: env.TEAM_LABELS ?? [],
     stateLimits: env.STATE_LIMITS,
   };
+  const inUse = inUseByNode(agents);
+  const sandboxList = new SandboxList({ ...deps, keys, inUse });
   return {
     ...createDeps,
+    inUse,
+    sandboxList,
+    watches: new Watches(sandboxList),
+    audit: new Audit(await AuditLog.watch(kube, { namespace, keyring }, signal)),
     keys,
     builds: buildRequestDeps({ ...createDeps, kube }, env),
     domains: env.DOMAINS,
@@ -148,6 +161,8 @@ export async function startManager(
   const api = await assemble(kube, env, signal);
   await after?.(api.sandboxes);
   every(SWEEP_MS, 'sweep Leases', () => api.idempotency.sweep(Date.now()), signal);
+  every(SWEEP_MS, 'sweep the audit log', () => api.audit.log.deleteExpired(Date.now()), signal);
+  every(PREPARE_LIST_MS, 'prepare the list', () => prepareEntries(api.sandboxes.all()), signal);
   every(CONNECT_AHEAD_MS, 'connect to members', async () => api.claims.connectAhead(), signal);
   every(RECONCILE_KEYS_MS, "look at keys' pools", () => reconcileKeyPools(api), signal);
   every(RECONCILE_KEYS_MS, 'follow shared templates', () => reconcileWarmPools(api), signal);
@@ -159,7 +174,11 @@ export async function startManager(
     createServer(options, createE2bApp(api).callback()),
   );
   if (env.SERVER_TLS_DIR) acceptTlsToo(server, certificateIn(env.SERVER_TLS_DIR));
-  const drain = drainerOf(server);
+  const drainServer = drainerOf(server);
+  const drain = (lingerMs: number) => {
+    api.watches.close();
+    return drainServer(lingerMs);
+  };
   await once(server.listen(listen), 'listening');
   return { api, port: (server.address() as AddressInfo).port, drain };
 }

@@ -113,10 +113,13 @@ function findAncestor(
   return { version: v1 ? 1 : 2, path } as const;
 }
 
+/** The controllers in which the agent looks for a whole pod. */
+export type PodController = 'pids' | 'memory' | 'blkio' | 'cpuacct';
+
 /** A pod's folder in the hierarchy of one controller, from /proc/<pid>/cgroup of one of its processes. */
 export function podCgroupOf(
   podUid: string,
-  controller: 'pids' | 'memory' | 'blkio',
+  controller: PodController,
   membership: string,
   mount = CGROUP_MOUNT,
 ): string {

@@ -44,6 +44,7 @@ import { csiRoutes, serveKubelet } from './runtime-volume/csi.ts';
 import { StopMarks } from './runtime-volume/stop-marks.ts';
 import { RuntimeVolumes, scratchIn } from './runtime-volume/volumes.ts';
 import { recordWarning } from './sandbox-events.ts';
+import { SandboxMeter } from './sandbox-meter.ts';
 import { Archiver } from './saved-state/archive.ts';
 import { StateCache } from './saved-state/cache.ts';
 import { GrantRequests } from './saved-state/grants.ts';
@@ -233,6 +234,11 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
     node: () => [...ownNode.all()][0],
     settings: pressure,
   }).run(stopping);
+  const meter = new SandboxMeter({
+    volumes: allVolumes,
+    cgroupOf: (volume, controller) => cgroupLimits.cgroupOf(volume, controller),
+    diskBytesOf: (volume) => disks.lastBytesOf(volume),
+  });
   await serveMetrics(PORTS.nodeAgent.metrics);
   await serveControl(
     { port: PORTS.nodeAgent.control },
@@ -252,6 +258,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         inPlace,
         commits,
         processes,
+        meter,
       }),
     },
   );

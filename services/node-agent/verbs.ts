@@ -11,6 +11,7 @@ import type { Processes } from './memory/processes.ts';
 import { countMemoryLeftOut } from './metrics.ts';
 import type { NodeFirewall } from './network/node-firewall.ts';
 import { markStopAction } from './runtime-volume/stop-marks.ts';
+import type { SandboxMeter } from './sandbox-meter.ts';
 import type { StateCache } from './saved-state/cache.ts';
 import type { GrantRequests } from './saved-state/grants.ts';
 import type { Restores } from './saved-state/restore.ts';
@@ -29,6 +30,7 @@ interface VerbDeps {
   readonly inPlace: InPlaceRestores;
   readonly commits: Commits;
   readonly processes: Processes;
+  readonly meter: SandboxMeter;
 }
 
 /** What this agent does for each verb. protocol/agent/verbs.ts says what they mean. */
@@ -72,6 +74,7 @@ export function verbHandlers(deps: VerbDeps): VerbHandlers {
 
     restore: (volume, request, signal) => deps.inPlace.restore(volume, request, signal),
     describeNode: () => deps.processes.describeNode(),
+    measureSandboxes: () => deps.meter.measure(),
     cancelSave: async (state) => saves.cancel(state),
     forgetState: (state) => deps.cache.forget(state),
     grant: (podUid, request, signal) => deps.grants.exchange(podUid, request, signal),

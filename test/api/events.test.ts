@@ -34,6 +34,26 @@ describe('lifecycle events', () => {
     });
   const endOf = async (id) => (await upTo('kill', id)).at(-1).eventData;
 
+  it('tell an owner what an operator did, and only that', async () => {
+    const owner = await one.newKey(pool.metadata.namespace);
+    const id = (await one.create(pool, {}, owner)).body.sandboxID;
+    const acts = [
+      ['POST', `/admin/sandboxes/${id}/pause`],
+      ['POST', `/team/sandboxes/${id}/resume`, owner],
+      ['POST', `/team/sandboxes/${id}/pause`, owner],
+      ['DELETE', `/admin/sandboxes/${id}`],
+    ];
+    for (const act of acts) await one.call(...act);
+    await until(async () => {
+      const events = await read(
+        `/${id}?orderAsc=true&types=sandbox.lifecycle.paused,sandbox.lifecycle.killed`,
+        owner,
+      );
+      const told = events.map(({ eventData }) => eventData.pause_message ?? eventData.kill_message);
+      return expect(told).to.eql(['An operator paused it', undefined, 'An operator killed it']);
+    });
+  });
+
   it('tell a whole life, to its owner alone', async () => {
     const id = await create({ metadata: { job: 'a"\n' } });
     await post(id, 'timeout', { timeout: 999 });

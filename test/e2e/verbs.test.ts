@@ -9,6 +9,7 @@ import { ANNOTATION } from '../../crds/labels.ts';
 import { Cluster } from '../../infra/local/cluster.ts';
 import { SANDBOX_CLAIMS, SANDBOXES } from '../../services/domain/kinds.ts';
 import { isReady } from '../../services/domain/sandbox/lifecycle.ts';
+import { api } from '../support/api.ts';
 import { kube, podOf, sandboxById, temporaryPools } from '../support/cluster.ts';
 import { until } from '../support/until.ts';
 import { asOwnCluster } from './context-cli.ts';
@@ -178,6 +179,14 @@ describe("sandbar's verbs @long", () => {
       await succeeding('cp', 'package.json', 'bare:/tmp/new/', '-n', namespace);
       await succeeding('cp', `${namespace}--bare:/tmp/new/package.json`, folder);
       expect(fs.readFileSync(join(folder, 'package.json'))).to.eql(fs.readFileSync('package.json'));
+
+      await until(async () => {
+        const { body } = await api('GET', `/admin/audit?team=${namespace}`);
+        return expect(body.items.map(({ action, target }) => `${action} ${target}`)).to.eql([
+          'download /tmp/new/package.json',
+          'change-files /tmp/new/',
+        ]);
+      });
 
       const words = ['-n', namespace, 'create', 'suo', '-l', 'app in (bare,other)'];
       expect(await refusal(...words, 'mian=x')).to.contain('no container "mian"');

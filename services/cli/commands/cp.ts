@@ -19,6 +19,7 @@ import { Code, ConnectError } from '@connectrpc/connect';
 import pLimit from 'p-limit';
 import { followProcess } from '../../domain/sandbox/command.ts';
 import type { GatewayClient } from '../../domain/sandbox/gateway-client.ts';
+import type { AccessRequest } from '../../protocol/api/sandboxes.ts';
 import { FileType, type Entry } from '../../protocol/proto/gen/filesystem_pb.ts';
 import { withRuntime } from '../gateway-client.ts';
 import { interruptible } from '../interrupt.ts';
@@ -44,9 +45,10 @@ export const cpCommand = () =>
       const target = await openTarget(options);
       const sandbox = await findSandbox(target, paths.sandbox);
       const copy = paths.direction === 'in' ? copyIn : copyOut;
+      const access = { user: options.user, ...accessFor(paths) };
       const progress = new CopyProgress();
       await interruptible(async (signal) => {
-        const path = await withRuntime(target, sandbox, options.user, (runtime) =>
+        const path = await withRuntime(target, sandbox, access, (runtime) =>
           copy(runtime, paths, progress, signal),
         );
         const { files, bytes, leftOut } = progress;
@@ -80,6 +82,12 @@ export function parseCopyPaths(source: string, destination: string): CopyPaths {
     'Write exactly one of the two paths as ID:PATH. Begin a local path that has a colon with "./".',
   );
 }
+
+/** A copy, as its audit record tells it. */
+const accessFor = ({ direction, source, destination }: CopyPaths): AccessRequest =>
+  direction === 'in'
+    ? { purpose: 'change-files', target: destination }
+    : { purpose: 'download', target: source };
 
 /** What a source is called in a folder. Empty for one such as `dir/.`, which means its contents. */
 function nameInFolder(source: string): string {

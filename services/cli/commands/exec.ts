@@ -65,17 +65,20 @@ async function runAttached(
   const target = await openTarget(options);
   const sandbox = await findSandbox(target, id);
   const launch = { tag: `sandbar-${randomUUID()}`, argv, envs: options.env, cwd: options.cwd };
+  const { user } = options;
+  // Its arguments may hold a secret, and the sandbox's team reads the audit record.
+  const access = { user, purpose: 'shell', target: argv[0] } as const;
   let mayBeRunning = false;
   const onStart = () => (mayBeRunning = true);
   await interruptible(async (signal) => {
     try {
-      process.exitCode = await withRuntime(target, sandbox, options.user, (runtime) =>
+      process.exitCode = await withRuntime(target, sandbox, access, (runtime) =>
         attachWith(runtime, { ...launch, onStart }, signal),
       );
     } catch (error) {
       // It is stopped on a new connection, since a terminal's Ctrl-C also ends kubectl's port-forward.
       if (mayBeRunning || signal.aborted) {
-        await withRuntime(target, sandbox, options.user, (runtime) =>
+        await withRuntime(target, sandbox, { ...access, purpose: 'kill-process' }, (runtime) =>
           stopCommand(runtime, launch.tag),
         ).catch(({ message }: Error) =>
           printNote(`sandbar: Could not stop the command: ${message}`),

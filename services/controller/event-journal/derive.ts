@@ -20,6 +20,7 @@ import {
   lifecycleOf,
   shutdownAtMs,
 } from '../../domain/sandbox/lifecycle.ts';
+import { isByOperator } from '../../domain/sandbox/operator-mark.ts';
 import { limitOf, requestOf } from '../../domain/sandbox/pod.ts';
 import { templateOf } from '../../domain/sandbox/pool.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
@@ -35,7 +36,11 @@ export type EventDraft = Omit<LifecycleEvent, 'sequence' | 'id' | 'keepDays'>;
 
 type Ending = Pick<EventDraft, 'atMs' | 'reason' | 'message'>;
 
-const onRequest = (atMs: number): Ending => ({ atMs, reason: 'request', message: 'It was killed' });
+const onRequest = (atMs: number, sandbox?: Sandbox): Ending => ({
+  atMs,
+  reason: 'request',
+  message: sandbox && isByOperator(sandbox, 'kill') ? 'An operator killed it' : 'It was killed',
+});
 const timedOut = (atMs: number): Ending => ({ atMs, reason: 'timeout', message: 'It timed out' });
 
 /** When a condition last changed. */
@@ -99,9 +104,9 @@ function endOf(sandbox: Sandbox, isDeleted: boolean, now: number): Ending | unde
     const { reason, message } = lifecycle;
     return { atMs, reason, message: message?.slice(0, MAX_TEXT_CHARS) };
   }
-  if (isRecycling(sandbox)) return onRequest(now);
+  if (isRecycling(sandbox)) return onRequest(now, sandbox);
   if (!isDeleted && !metadata.deletionTimestamp) return undefined;
-  return shutdownAtMs(sandbox) <= now ? timedOut(shutdownAtMs(sandbox)) : onRequest(now);
+  return shutdownAtMs(sandbox) <= now ? timedOut(shutdownAtMs(sandbox)) : onRequest(now, sandbox);
 }
 
 /**
@@ -125,6 +130,7 @@ function changeOf(last: SandboxSummary, sandbox: Sandbox, now: number): EventDra
       atMs,
       sandbox: { ...last, ...deadline, isPaused: true },
       ...(forced && { forced: { reason: forced.reason, message: forced.message } }),
+      ...(isByOperator(sandbox, 'pause') && { message: 'An operator paused it' }),
     };
   }
   // A pause moves the deadline too.

@@ -47,6 +47,7 @@ function dataOf(event: LifecycleEvent) {
       },
     }),
     ...(oom && { oom_kills: oom.kills, oom_message: oom.message }),
+    ...(type === 'paused' && message && { pause_reason: 'operator', pause_message: message }),
     ...(forced && { pause_reason: forced.reason, pause_message: forced.message }),
     ...(loss && { loss_reason: loss.reason, loss_message: loss.message }),
     ...(event.memoryLeftOut && { memory_left_out: event.memoryLeftOut }),

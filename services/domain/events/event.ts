@@ -70,6 +70,7 @@ export interface LifecycleEvent {
   readonly oom?: { readonly kills: number; readonly message: string };
   /** For `killed`. */
   readonly reason?: KillReason;
+  /** For `killed`, and for `paused` if an operator did that. */
   readonly message?: string;
 }
 

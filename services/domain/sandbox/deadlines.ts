@@ -6,6 +6,7 @@ import { parseDurationMs } from '../../platform/duration.ts';
 import type { Patch } from '../../platform/kube/client.ts';
 import { isFromE2b } from './claim-record.ts';
 import { hasSpentPauseReason } from './forced-pause.ts';
+import { isByOperator, NO_OPERATOR_MARK } from './operator-mark.ts';
 
 type Spec = Patch<Sandbox['spec']>;
 
@@ -100,7 +101,12 @@ export function resumePatch(
   now: number,
 ): Patch<Sandbox> {
   return {
-    metadata: { annotations: { [ANNOTATION.hibernate]: null } },
+    metadata: {
+      annotations: {
+        [ANNOTATION.hibernate]: null,
+        ...(isByOperator(sandbox, 'pause') && NO_OPERATOR_MARK.metadata.annotations),
+      },
+    },
     spec: { paused: false, ...(timeoutMs !== undefined && deadlineAt(sandbox, now + timeoutMs)) },
   };
 }

@@ -45,7 +45,8 @@ export const CLIENT_ID = '7c41e9b6';
 export const withoutClientId = (text: string): string =>
   text.endsWith(`-${CLIENT_ID}`) ? text.slice(0, -CLIENT_ID.length - 1) : text;
 
-const longId = ({ metadata }: Sandbox): string => `${metadata.namespace}--${metadata.name}`;
+/** The form of ID that any Sandbox has, unless it was recycled. */
+export const longId = ({ metadata }: Sandbox): string => `${metadata.namespace}--${metadata.name}`;
 
 /** A sandbox's ID: the short one, or `<namespace>--<name>` for a Sandbox that has none. */
 export function idOf(sandbox: Sandbox): string {

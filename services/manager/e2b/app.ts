@@ -9,6 +9,10 @@ import type { PoolDeps } from '../use-cases/pool.ts';
 import type { StorageUsageDeps } from '../use-cases/storage-usage.ts';
 import type { TeamActivityDeps } from '../use-cases/team-activity.ts';
 import { buildViewRoutes } from '../views/builds.ts';
+import { auditRoutes } from '../views/audit.ts';
+import type { InUseByNode } from '../views/in-use.ts';
+import { sandboxActRoutes, type SandboxActDeps } from '../views/sandbox-acts.ts';
+import { sandboxViewRoutes, type SandboxViewDeps } from '../views/sandboxes.ts';
 import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { networkViewRoutes } from '../views/network.ts';
 import { quotaRoutes, teamRoutes, teamSettingRoutes } from '../views/teams.ts';
@@ -39,7 +43,9 @@ import { webhookRoutes, type WebhookRouteDeps } from './webhooks.ts';
 /** All that the routes work with. Each router takes its own part of it. */
 export interface ApiDeps
   extends
+    SandboxActDeps,
     SandboxRouteDeps,
+    SandboxViewDeps,
     ForkDeps,
     LifetimeRouteDeps,
     PoolDeps,
@@ -49,6 +55,7 @@ export interface ApiDeps
     VolumeRouteDeps,
     WebhookRouteDeps {
   readonly secrets: CallerSecrets;
+  readonly inUse: InUseByNode;
 }
 
 /** Routes of E2B's that Sandbar lacks, each with the words for what is missing. */
@@ -137,6 +144,9 @@ export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   teamRoutes,
   teamSettingRoutes,
   quotaRoutes,
+  sandboxViewRoutes,
+  sandboxActRoutes,
+  auditRoutes,
 ];
 
 /** The E2B REST API. */

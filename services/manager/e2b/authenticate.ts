@@ -5,7 +5,7 @@ import type { ApiKeys } from '../keys/api-keys.ts';
 import type { RequestLimiter } from '../request-limiter.ts';
 import type { RequestState } from './router.ts';
 
-interface AuthenticateDeps {
+export interface AuthenticateDeps {
   /** Undefined when auth is off. */
   readonly keys?: ApiKeys;
   readonly limiter: RequestLimiter;

@@ -3,7 +3,7 @@ import type { Middleware } from 'koa';
 import { z } from 'zod';
 import { describeIssues, DomainError, type ErrorCode } from '../../platform/errors.ts';
 import { hasStatus, isOutage, KubeError } from '../../platform/kube/errors.ts';
-import { log } from '../../platform/telemetry/log.ts';
+import { logFailure } from './failure-log.ts';
 import type { RequestState } from './router.ts';
 
 /** Each error's status. SDKs repeat a request that gets 502, 503 or 504, which would not help a failed start. */
@@ -61,7 +61,7 @@ export function presentError(error: unknown): {
   };
 }
 
-/** The one way out for errors: it answers with their JSON, and logs those that are our fault. */
+/** The one way out for errors: it answers with their JSON, and logs them. */
 export const handleErrors: Middleware<RequestState> = (ctx, next) =>
   next().catch((err: unknown) => {
     const { requestId, signal } = ctx.state;
@@ -69,8 +69,7 @@ export const handleErrors: Middleware<RequestState> = (ctx, next) =>
     ctx.status = body.code;
     if (err instanceof DomainError) ctx.set(RETRY_ADVICE[err.code] ?? {});
     if (isOutage(err)) ctx.set(RETRY_SOON);
-    if (body.code === 500 && !signal.aborted)
-      log.error({ err, path: ctx.path }, 'A request failed');
+    if (!signal.aborted) logFailure(ctx, err, body.message);
   });
 
 /** The same for the routes of volumes' content, where `code` is a word such as `not_found`. */

@@ -4,13 +4,13 @@ import { killSandbox } from '../../domain/sandbox/kill.ts';
 import { lifecycleOf } from '../../domain/sandbox/lifecycle.ts';
 import { DomainError } from '../../platform/errors.ts';
 import type { Patch } from '../../platform/kube/client.ts';
-import type { Owners } from '../keys/api-key.ts';
 import { measureKill } from '../metrics.ts';
 import {
   readLiveSandbox,
   readOwnSandbox,
   updateLiveSandbox,
   type LookupDeps,
+  type Reach,
 } from '../owned-sandboxes.ts';
 
 interface TimeoutRequest {
@@ -23,7 +23,7 @@ interface TimeoutRequest {
 /** Moves a running sandbox's deadline. */
 export async function setSandboxTimeout(
   deps: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
   request: TimeoutRequest,
 ): Promise<void> {
@@ -44,8 +44,8 @@ export function timeoutPatch(
   return stays ? undefined : { spec: deadlineAt(sandbox, wanted) };
 }
 
-/** Kills a sandbox at its owner's request. */
-export async function killOwnSandbox(deps: LookupDeps, owners: Owners, id: string): Promise<void> {
+/** Kills a sandbox at its owner's request, or an operator's. */
+export async function killOwnSandbox(deps: LookupDeps, owners: Reach, id: string): Promise<void> {
   const sandbox = await readOwnSandbox(deps, owners, id);
   await measureKill(sandbox, () => killSandbox(deps.sandboxes, sandbox));
 }

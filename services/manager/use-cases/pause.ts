@@ -13,7 +13,7 @@ import { hasPausedProcesses, lifecycleOf, shownStateOf } from '../../domain/sand
 import { asksForFilesOnly, isFullyPaused } from '../../domain/sandbox/pause-depth.ts';
 import { pauseAndWait, pauseFailureOf, resumeAndWait } from '../../domain/sandbox/pause.ts';
 import { DomainError } from '../../platform/errors.ts';
-import { ADMIN_KEY, ownersOf, type ApiKey, type Owners } from '../keys/api-key.ts';
+import { ADMIN_KEY, ownersOf, type ApiKey } from '../keys/api-key.ts';
 import type { ApiKeys } from '../keys/api-keys.ts';
 import { measure } from '../metrics.ts';
 import {
@@ -21,6 +21,7 @@ import {
   readSettledSandbox,
   updateLiveSandbox,
   type LookupDeps,
+  type Reach,
 } from '../owned-sandboxes.ts';
 import type { Volumes } from '../volumes/volumes.ts';
 import { timeoutPatch } from './lifetime.ts';
@@ -33,7 +34,7 @@ interface PauseRequest extends PauseOptions {
 /** Pauses a sandbox, or has a paused one give up its processes. One that is paused already is a conflict. */
 export async function pauseSandbox(
   deps: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
   request: PauseRequest,
 ): Promise<void> {
@@ -49,7 +50,7 @@ export async function pauseSandbox(
 /** Sets how long a sandbox is kept while it is paused. For one that is paused now, that counts from now. */
 export async function setPausedRetention(
   deps: LookupDeps,
-  owners: Owners,
+  owners: Reach,
   id: string,
   retention: string,
 ): Promise<void> {
@@ -71,8 +72,10 @@ export interface ResumeDeps extends LookupDeps {
 }
 
 interface ConnectRequest {
-  /** How long from now the sandbox is to run, at least. */
-  readonly timeoutMs: number;
+  /** How long from now the sandbox is to run, at least. @default its deadlines stay */
+  readonly timeoutMs?: number;
+  /** Whose sandbox it may be. @default the key's own */
+  readonly reach?: Reach;
   /** False starts a paused sandbox afresh from its files. */
   readonly memory: boolean;
   /** How long to wait for the controller. */
@@ -93,13 +96,15 @@ export async function connectSandbox(
   deps: ResumeDeps,
   key: ApiKey,
   id: string,
-  { timeoutMs, memory, waitMs }: ConnectRequest,
+  { timeoutMs, reach, memory, waitMs }: ConnectRequest,
   signal: AbortSignal,
 ): Promise<{ sandbox: Sandbox; wasPaused: boolean }> {
   const { sandboxes, quotas } = deps;
-  const seen = await readSettledSandbox(deps, ownersOf(key), id, waitMs);
+  const seen = await readSettledSandbox(deps, reach ?? ownersOf(key), id, waitMs);
   const sandbox = await updateLiveSandbox(deps, seen, (current) =>
-    isPaused(current) ? undefined : timeoutPatch(current, { timeoutMs, onlyLonger: true }),
+    isPaused(current) || timeoutMs === undefined
+      ? undefined
+      : timeoutPatch(current, { timeoutMs, onlyLonger: true }),
   );
   if (!isPaused(sandbox)) return { sandbox, wasPaused: false };
   await deps.volumes?.sizes.requireRoomFor(sandbox);

@@ -2,6 +2,7 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
 import { ownerOf, ownerTeamOf } from '../../domain/sandbox/claim-record.ts';
+import { findById, idOf, longId } from '../../domain/sandbox/id.ts';
 import { BY_OWNER } from '../../domain/sandbox/owner-index.ts';
 import { sandboxNotFound } from '../../domain/sandbox/wait.ts';
 import { EVERYONE, readOwnSandbox, type LookupDeps, type Reach } from '../owned-sandboxes.ts';
@@ -14,6 +15,17 @@ export const teamOfSandbox = (sandbox: Sandbox): string =>
 
 /** The ID of the API key that owns a sandbox. Undefined for one that was claimed through Kubernetes. */
 export const owningKeyOf = (sandbox: Sandbox): string | undefined => BY_OWNER(sandbox)[0];
+
+/**
+ * The ID that finds this very sandbox. One that has copied another's ID gets its long one, so that an
+ * operator who aims at it does not hit the other.
+ */
+export function uniqueIdOf({ sandboxes, keyring }: LookupDeps, sandbox: Sandbox): string {
+  const id = idOf(sandbox);
+  return findById(sandboxes, id, keyring)?.metadata.uid === sandbox.metadata.uid
+    ? id
+    : longId(sandbox);
+}
 
 /** Whose sandboxes the use cases are to find for a scope. */
 export const reachOf = (scope: Scope): Reach => (scope.name === 'admin' ? EVERYONE : scope.owners);

@@ -5,7 +5,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { agentLimitsOf, type AgentLimits } from '../../domain/sandbox/agent-limits.ts';
 import type { Pod } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
-import { hasCgroupV2, ignoringGone, podCgroupOf, readProc } from '../cgroups.ts';
+import {
+  hasCgroupV2,
+  ignoringGone,
+  podCgroupOf,
+  readProc,
+  type PodController,
+} from '../cgroups.ts';
 import type { Containerd } from '../containerd/cri.ts';
 import type { RuntimeVolume } from '../runtime-volume/volumes.ts';
 import type { NodeDisks } from './node-disks.ts';
@@ -107,7 +113,7 @@ export class CgroupLimits {
   }
 
   /** A pod's cgroup for one controller, once the pod is up. */
-  async cgroupOf(volume: RuntimeVolume, controller: 'pids' | 'blkio'): Promise<string | undefined> {
+  async cgroupOf(volume: RuntimeVolume, controller: PodController): Promise<string | undefined> {
     let membership = this.#memberships.get(volume);
     if (!membership) {
       const pod = await this.containerd.runningPod(volume.podUid);

@@ -130,6 +130,12 @@ export class DiskGuard {
     return { bytes: totalOf(watched.use, 'bytes'), inodes: totalOf(watched.use, 'inodes') };
   }
 
+  /** What a sandbox had on the disk when it was last measured, if it has been. */
+  lastBytesOf(volume: RuntimeVolume): number | undefined {
+    const { use } = this.#of(volume);
+    return use === NOTHING ? undefined : totalOf(use, 'bytes');
+  }
+
   /** Watches the sandboxes until `signal` fires. */
   async run(volumes: () => readonly RuntimeVolume[], signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {

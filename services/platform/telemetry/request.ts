@@ -21,6 +21,9 @@ interface RequestIds {
   trace?: TraceContext;
 }
 
+/** What a request is about, as fields of a log line. */
+type Subject = Readonly<Record<string, string>>;
+
 /** A span that has begun and not ended. */
 export interface OpenSpan {
   readonly span: Span;
@@ -33,7 +36,7 @@ export interface OpenSpan {
 /** The request, and the span within it, that the running code works for. */
 interface RequestScope {
   /** Timers and sockets keep the scope that made them, so it has to say when it is over. */
-  readonly request: RequestIds & { isOver: boolean };
+  readonly request: RequestIds & { isOver: boolean; subject?: Subject };
   readonly span?: OpenSpan;
 }
 
@@ -95,6 +98,12 @@ export const inScope = <T>(scope: RequestScope, work: () => T): T => scopes.run(
 export function currentScope(): RequestScope | undefined {
   const scope = scopes.getStore();
   return scope?.request.isOver ? undefined : scope;
+}
+
+/** Adds to what the current request is known to be about, for the log if it fails. */
+export function noteSubject(fields: Subject): void {
+  const request = currentScope()?.request;
+  if (request) request.subject = { ...request.subject, ...fields };
 }
 
 /**

@@ -174,6 +174,21 @@ export const VERBS = {
     reply: z.object({ machine, whyNoMemory: z.string().optional() }),
   },
 
+  /**
+   * Tells what each sandbox on the node uses, by its pod's UID. An amount that is not known yet is
+   * absent. It is for no one pod.
+   */
+  measureSandboxes: {
+    wireName: 'measure',
+    request: NoRequest,
+    reply: z.object({
+      pods: z.record(
+        z.string(),
+        z.object({ cpuMillicores: z.int(), memoryBytes: z.int(), diskBytes: z.int() }).partial(),
+      ),
+    }),
+  },
+
   /** Stops a save as soon as its caller has hung up, where it would wait for another. It is for no one pod. */
   cancelSave: { wireName: 'cancel-save', request: StateName, reply: NoReply },
 
@@ -215,7 +230,12 @@ export const VERBS = {
 /** The name of a call to the node agent. */
 export type Verb = keyof typeof VERBS;
 /** The verbs that act on a node, and on no one pod. */
-export const NODE_VERBS = ['describeNode', 'cancelSave', 'forgetState'] as const;
+export const NODE_VERBS = [
+  'describeNode',
+  'measureSandboxes',
+  'cancelSave',
+  'forgetState',
+] as const;
 export type NodeVerb = (typeof NODE_VERBS)[number];
 /** A verb that acts on one sandbox's pod. */
 export type PodVerb = Exclude<Verb, NodeVerb>;

@@ -43,6 +43,8 @@ export interface SandboxRow {
   /** When it times out or, while it is paused, is deleted. Absent if never. */
   readonly deadline?: string;
   readonly metadata: Readonly<Record<string, string>>;
+  /** Set if the row leaves out pairs beyond 4,096 characters. `GET S/sandboxes/{id}` has all. */
+  readonly hasMoreMetadata?: true;
   /** As its node's agent measures it. */
   readonly inUse: Amounts;
   readonly limits: Amounts;
@@ -88,8 +90,8 @@ export interface SandboxDetail extends SandboxRow {
     /** Whether its ports are open without a traffic token. */
     readonly allowPublicTraffic: boolean;
   };
-  /** The Checkpoint that it started from, if it is a clone or a fork. */
-  readonly parent?: { readonly checkpoint: string; readonly sandboxId?: string };
+  /** For a fork, its source. For a clone, its snapshot's ID, and the sandbox which that was taken of. */
+  readonly parent?: { readonly checkpoint?: string; readonly sandboxId?: string };
   readonly volumeMounts: readonly { readonly name: string; readonly path: string }[];
 }
 
@@ -104,16 +106,20 @@ export const ACCESS_PURPOSES = [
 ] as const;
 export type AccessPurpose = (typeof ACCESS_PURPOSES)[number];
 
+export const MAX_TARGET_CHARS = 4096;
+
 /** The body of `POST S/sandboxes/{id}/access`. */
 export interface AccessRequest {
   readonly purpose: AccessPurpose;
-  /** For the audit record: a path, a PID or a command. At most 4,096 characters. */
+  /** For the audit record: a path, a PID or a command. */
   readonly target?: string;
 }
 
 /** What it takes to reach a running sandbox's runtime through the gateway. */
 export interface RuntimeAccess {
   readonly id: string;
+  /** Of its Sandbox object. */
+  readonly uid: string;
   /** For `X-Access-Token`. Absent if the sandbox was made insecure. */
   readonly accessToken?: string;
   /** Whether its other ports refuse a request that has no traffic token. */
@@ -131,9 +137,9 @@ export type AuditAction = AccessPurpose | 'pause' | 'resume' | 'timeout' | 'kill
 export interface AuditRecord {
   readonly id: string;
   readonly at: string;
-  /** An API key, a person who signed in, or a user of Kubernetes. */
+  /** An API key, or a person who signed in. */
   readonly actor: {
-    readonly kind: 'key' | 'person' | 'kubernetes';
+    readonly kind: 'key' | 'person';
     readonly id: string;
     readonly name: string;
   };

@@ -58,6 +58,7 @@ describe("the node agent's control API", () => {
       save: 'save',
       restore: 'restore-processes',
       describeNode: 'node',
+      measureSandboxes: 'measure',
       cancelSave: 'cancel-save',
       forgetState: 'forget-state',
       grant: 'grant',

@@ -10,6 +10,7 @@ import { hasStatus } from '../../../platform/kube/errors.ts';
 import { keyOf } from '../../../platform/kube/resources.ts';
 import { log } from '../../../platform/telemetry/log.ts';
 import { CALL_BUCKETS, secondsSince } from '../../../platform/telemetry/measure.ts';
+import { noteSubject } from '../../../platform/telemetry/request.ts';
 import { annotate, span } from '../../../platform/telemetry/span.ts';
 import { enforceNetwork } from '../../network/io/enforce.ts';
 import { refuseUnenforceable } from '../../network/unenforceable.ts';
@@ -119,6 +120,7 @@ export class Claims {
         const member = await this.#claimMember(request, stats, signal);
         stats.start = member ? 'warm' : 'cold';
         const claimed = member ?? (await this.#claimCold(request, signal));
+        noteSubject({ sandboxId: idOf(claimed) });
         annotate({ 'sandbar.sandbox.id': idOf(claimed), 'sandbar.warm': member !== undefined });
         try {
           // A sandbox that was made for the request has its override already.
