@@ -15,6 +15,7 @@ import {
 import { DomainError, quotaExceeded } from '../../platform/errors.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
 import { keyOf } from '../../platform/kube/resources.ts';
+import type { PoolReport } from '../../protocol/api/templates.ts';
 import {
   rewritePool,
   teamTermsOf,
@@ -39,15 +40,6 @@ export interface PoolDeps extends SharingDeps {
   readonly quotas: Quotas;
   /** The most members in all the pools of a key whose quota does not limit its count of sandboxes. */
   readonly maxPoolMembersPerKey: number;
-}
-
-/** How far the pool of a snapshot or a built template is. With no pool, its size is 0. */
-export interface PoolReport {
-  readonly size: number;
-  /** How many members a create can have now. */
-  readonly ready: number;
-  /** What keeps it from filling. */
-  readonly message?: string;
 }
 
 /** What a caller names, with its SandboxSet. A tag always has one, and the others only while they have a pool. */

@@ -9,7 +9,7 @@ import { toast } from '../../ui/toast.tsx';
 type Bound = Omit<QuotaLimitInfo, 'limit'>;
 
 /** Each dimension's words. A form takes `unit`s, of which one is `perUnit` in the API. */
-const DIMENSIONS = {
+export const DIMENSIONS = {
   'sandbox.count': { name: 'Sandboxes', unit: '', perUnit: 1, format: formatNumber },
   'limits.cpu': { name: 'CPU', unit: 'cores', perUnit: 1000, format: formatCpu },
   'limits.memory': {
@@ -27,7 +27,8 @@ const BOUNDS = (Object.keys(DIMENSIONS) as Bound['dimension'][]).flatMap((dimens
   (['running', 'all'] as const).map((scope) => ({ dimension, scope })),
 );
 
-const labelOf = ({ dimension, scope }: Bound) => `${DIMENSIONS[dimension].name}, ${SCOPES[scope]}`;
+export const labelOf = ({ dimension, scope }: Bound) =>
+  `${DIMENSIONS[dimension].name}, ${SCOPES[scope]}`;
 
 const limitIn = <Limit extends Bound>(limits: readonly Limit[], { dimension, scope }: Bound) =>
   limits.find((each) => each.dimension === dimension && each.scope === scope);

@@ -1,7 +1,7 @@
 // The overview's lists: failures, nodes and quotas.
 import { CircleCheck, Gauge } from 'lucide-preact';
 import type { Failure, NodeLoad } from '../../../../protocol/api/overview.ts';
-import type { QuotaLimitInfo, QuotaReport } from '../../../../protocol/api/teams.ts';
+import type { QuotaReport } from '../../../../protocol/api/teams.ts';
 import { path, withQuery } from '../../api/client.ts';
 import { useGet } from '../../api/hooks.ts';
 import { useMe, useScope } from '../../api/me.ts';
@@ -13,6 +13,7 @@ import { Card } from '../../ui/page.tsx';
 import { Empty, Loaded } from '../../ui/states.tsx';
 import { Table } from '../../ui/table.tsx';
 import { Time } from '../../ui/time.tsx';
+import { DIMENSIONS, labelOf } from '../keys/quota.tsx';
 
 const FAILURE_LABELS: Record<Failure['kind'], string> = {
   create_failed: 'Create failed',
@@ -151,15 +152,6 @@ export function NodesCard({ nodes }: { nodes: readonly NodeLoad[] }) {
   );
 }
 
-const DIMENSIONS: Record<
-  QuotaLimitInfo['dimension'],
-  { label: string; format: (value: number) => string }
-> = {
-  'sandbox.count': { label: 'Sandboxes', format: formatNumber },
-  'limits.cpu': { label: 'CPU', format: formatCpu },
-  'limits.memory': { label: 'Memory', format: (mebibytes) => formatBytes(mebibytes * 2 ** 20) },
-};
-
 /** Every limit of every team and key, the fullest first. */
 function fullestLimits({ items }: QuotaReport) {
   const holders = items.flatMap(({ team, limits, owners }) => [
@@ -208,11 +200,11 @@ export function QuotasCard({ team }: { team?: string }) {
                 header: 'In use',
                 width: '55%',
                 cell: ({ dimension, scope, used, limit }) => {
-                  const { label, format } = DIMENSIONS[dimension];
+                  const { format } = DIMENSIONS[dimension];
                   return (
                     <Meter
                       showLabel
-                      label={scope === 'running' ? `${label}, running` : label}
+                      label={labelOf({ dimension, scope })}
                       value={used}
                       max={limit}
                       text={`${format(used)} of ${format(limit)}`}

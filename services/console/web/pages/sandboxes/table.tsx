@@ -8,6 +8,7 @@ import { formatBytes, formatCpu } from '../../ui/format.ts';
 import { SandboxState } from '../../ui/sandbox-state.tsx';
 import { type Column, type Sort, Table } from '../../ui/table.tsx';
 import { Time } from '../../ui/time.tsx';
+import { SandboxMenu } from '../sandbox/actions.tsx';
 
 /** Metadata can have 32 KiB, and a row has room for a few words. */
 const MAX_SUMMARY_CHARS = 300;
@@ -117,6 +118,13 @@ export function SandboxTable(props: {
           <Time value={startedAt} />
         </span>
       ),
+    },
+    {
+      header: 'Actions',
+      hideHeader: true,
+      alignEnd: true,
+      width: '2.5rem',
+      cell: (sandbox) => <SandboxMenu sandbox={sandbox} />,
     },
   ];
   return <Table label="Sandboxes" columns={columns} rowKey={({ id }) => id} {...props} />;
