@@ -1,5 +1,6 @@
 // Amazon ECR's GetAuthorizationToken, which gives a registry's password for 12 hours.
-import { createHash, createHmac } from 'node:crypto';
+import { Hash } from '@smithy/core/serde';
+import { SignatureV4 } from '@smithy/signature-v4';
 import { request } from 'undici';
 import { z } from 'zod';
 import type { BuildSettings } from '../../../crds/settings.ts';
@@ -8,34 +9,32 @@ import { DomainError, messageOf } from '../../platform/errors.ts';
 
 const TIMEOUT_MS = 10_000;
 const MAX_QUOTED_CHARS = 300;
-const ALGORITHM = 'AWS4-HMAC-SHA256';
 const BODY = '{}';
 
-const sha256 = (text: string): string => createHash('sha256').update(text).digest('hex');
-const hmac = (key: Buffer, text: string): Buffer => createHmac('sha256', key).update(text).digest();
-
 /** The call's headers, with AWS's Signature Version 4. */
-export function signedHeaders(host: string, keys: AwsKeys, now: Date): Record<string, string> {
-  const time = now.toISOString().replace(/[-:]|\.\d+/g, '');
-  // In the order of their names, as the signature has them.
+export async function signedHeaders(host: string, keys: AwsKeys, signingDate: Date) {
+  const { region, ...credentials } = keys;
+  const signer = new SignatureV4({
+    service: 'ecr',
+    region,
+    credentials,
+    sha256: Hash.bind(null, 'sha256'),
+    applyChecksum: false,
+  });
   const headers = {
     'content-type': 'application/x-amz-json-1.1',
     host,
-    'x-amz-date': time,
     'x-amz-target': 'AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken',
   };
-  const names = Object.keys(headers).join(';');
-  const lines = Object.entries(headers).map(([name, value]) => `${name}:${value}`);
-  const canonical = ['POST', '/', '', ...lines, '', names, sha256(BODY)].join('\n');
-  const scope = [time.slice(0, 8), keys.region, 'ecr', 'aws4_request'];
-  const signingKey = scope.reduce(hmac, Buffer.from(`AWS4${keys.secretAccessKey}`) as Buffer);
-  const signed = [ALGORITHM, time, scope.join('/'), sha256(canonical)].join('\n');
-  const credential = [keys.accessKeyId, ...scope].join('/');
-  const signature = hmac(signingKey, signed).toString('hex');
-  return {
-    ...headers,
-    authorization: `${ALGORITHM} Credential=${credential}, SignedHeaders=${names}, Signature=${signature}`,
+  const call = {
+    method: 'POST',
+    protocol: 'https:',
+    hostname: host,
+    path: '/',
+    headers,
+    body: BODY,
   };
+  return (await signer.sign(call, { signingDate })).headers;
 }
 
 const Grant = z.object({ authorizationToken: z.base64(), expiresAt: z.number() });
@@ -55,7 +54,7 @@ export async function fetchEcrLogin(
   const url = new URL(ecrEndpoint.replace('{region}', keys.region));
   const { statusCode, body } = await request(url, {
     method: 'POST',
-    headers: signedHeaders(url.host, keys, new Date()),
+    headers: await signedHeaders(url.host, keys, new Date()),
     body: BODY,
     signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch((error: unknown) => {

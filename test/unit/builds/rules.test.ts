@@ -186,14 +186,14 @@ describe("a build's image", () => {
 });
 
 describe('a call to ECR', () => {
-  it('has the signature that botocore gives it', () => {
+  it('has the signature that botocore gives it', async () => {
     const keys = {
       accessKeyId: 'AKIDEXAMPLE',
       secretAccessKey: 'open/sesame',
       region: 'eu-west-1',
     };
     expect(
-      signedHeaders('ecr.test', keys, new Date('2030-01-02T03:04:05.678Z')).authorization,
+      (await signedHeaders('ecr.test', keys, new Date('2030-01-02T03:04:05.678Z'))).authorization,
     ).to.equal(
       'AWS4-HMAC-SHA256 Credential=AKIDEXAMPLE/20300102/eu-west-1/ecr/aws4_request, SignedHeaders=content-type;host;x-amz-date;x-amz-target, Signature=f47c1a077ddffe8b182b58d3e53d1f6af7376d315f73a170fa1201fa43bb043c',
     );
