@@ -6,7 +6,7 @@ import { SocksClient } from 'socks';
 import type { EgressProxy } from '../domain/network/egress-proxy.ts';
 import { messageOf } from '../platform/errors.ts';
 import { EgressRefusal } from './refusal.ts';
-import type { DialLimits } from './sockets.ts';
+import type { DialLimits } from '../platform/sockets.ts';
 
 /**
  * Logs in on a connection to a SOCKS5 proxy, and has it joined to a destination. From then on the

@@ -13,7 +13,8 @@ import type { EgressProxy } from '../domain/network/egress-proxy.ts';
 import type { Cache } from '../platform/kube/cache.ts';
 import type { ConfigMap, Secret } from '../platform/kube/resources.ts';
 import { EgressRefusal } from './refusal.ts';
-import { awaitSocketEvent, errorCodeOf } from './sockets.ts';
+import { awaitSocketEvent } from '../platform/sockets.ts';
+import { errorCodeOf } from './sockets.ts';
 
 /** Makes and caches the certificates with which the service stands in for servers. */
 export class LeafCertificates {

@@ -20,7 +20,7 @@ import { log } from '../../platform/telemetry/log.ts';
 import { LISTENERS } from '../../protocol/listeners.ts';
 import { connectionsTotal, openTunnels } from '../metrics.ts';
 import { EgressRefusal } from '../refusal.ts';
-import { TCP_KEEP_ALIVE } from '../sockets.ts';
+import { TCP_KEEP_ALIVE } from '../../platform/sockets.ts';
 import type { SourcePods } from '../source-pods.ts';
 import { Tunnel, type TunnelTarget } from './tunnel.ts';
 

@@ -1,8 +1,8 @@
-import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as connectTls, type ConnectionOptions, type TLSSocket } from 'node:tls';
 import { isConnectionRefused } from '../../domain/sandbox/runtime-client.ts';
+import { awaitSocketEvent, TCP_KEEP_ALIVE } from '../../platform/sockets.ts';
 import { GatewayRefusal } from '../refusals.ts';
 
 /** The waits after each refused connection. A server is often called just as it is started. */
@@ -16,49 +16,16 @@ export type Dial = (port: number, signal: AbortSignal) => Promise<Socket>;
 /** A connection could not be opened, so nothing was sent. */
 export class DialError extends Error {}
 
-async function connectOnce(
-  host: string,
-  port: number,
-  signal: AbortSignal,
-  timeoutMs: number,
-): Promise<Socket> {
-  const socket = connect({
-    host,
-    port,
-    noDelay: true,
-    keepAlive: true,
-    keepAliveInitialDelay: 60e3,
-  });
-  // Errors also arrive while nobody is using the socket.
-  socket.on('error', () => socket.destroy());
-  const timer = setTimeout(() => socket.destroy(new Error('Timed out')), timeoutMs);
-  try {
-    await once(socket, 'connect', { signal });
-    return socket;
-  } catch (error) {
-    socket.destroy();
-    throw error;
-  } finally {
-    clearTimeout(timer);
-  }
-}
-
 /**
  * Puts TLS on an open connection. It has no deadline but `signal`: a sandbox that is held still for a
  * save takes connections, and answers them once it runs again.
  */
-export async function startTls(
+export const startTls = (
   plain: Socket,
   options: ConnectionOptions,
   signal: AbortSignal,
-): Promise<TLSSocket> {
-  const socket = connectTls({ ...options, socket: plain }).on('error', () => socket.destroy());
-  await once(socket, 'secureConnect', { signal }).catch((error: unknown) => {
-    socket.destroy();
-    throw error;
-  });
-  return socket;
-}
+): Promise<TLSSocket> =>
+  awaitSocketEvent(connectTls({ ...options, socket: plain }), 'secureConnect', { signal });
 
 /** Opens a connection by `attempt`, and tries again for about a second while that fails in a way that may pass. */
 export async function redial(
@@ -84,4 +51,12 @@ export const dialWithRetries = (
   port: number,
   signal: AbortSignal,
   timeoutMs = CONNECT_TIMEOUT_MS,
-): Promise<Socket> => redial(() => connectOnce(host, port, signal, timeoutMs), signal);
+): Promise<Socket> =>
+  redial(
+    () =>
+      awaitSocketEvent(connect({ host, port, ...TCP_KEEP_ALIVE }), 'connect', {
+        timeoutMs,
+        signal,
+      }),
+    signal,
+  );
