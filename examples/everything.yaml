@@ -25,9 +25,6 @@ keys:
   masterKeySecret: sandbar-master
   mysqlSecret: sandbar-mysql
 
-quota:
-  redis: { host: valkey.data.svc, credentialsSecret: sandbar-valkey }
-
 tokens:
   keysSecret: sandbar-signing
   trafficValidity: 24h

@@ -161,8 +161,7 @@ ${table(
       "The manager, the gateway, and the cluster's DNS",
       `${PORTS.manager.api}, ${PORTS.gateway.traffic}, 53`,
     ],
-    ['Controller', 'Redis, if you name it and builds are on', 'Yours'],
-    ['Manager', "MySQL and Redis, if you name them, and the cluster's DNS", 'Yours, 53'],
+    ['Manager', "MySQL, if you name it, and the cluster's DNS", 'Yours, 53'],
     ['Manager, gateway', 'The OIDC provider, if you name one', '443'],
     [
       'Controller, manager',

@@ -45,7 +45,9 @@ export const QuotaSection = section({
       .describe('Your Secret with `password`, and perhaps `username`.'),
   })
     .optional()
-    .describe('Makes [quotas](quotas.md) exact across replicas.'),
+    .describe(
+      'Not needed: [quotas](quotas.md#how-exact-they-are) are exact without it. It is accepted, and nothing connects to that server.',
+    ),
 });
 
 const httpsUrl = z.url({ protocol: /^https$/, error: 'must be an https URL' });

@@ -8,7 +8,6 @@ import { PORTS } from '../../crds/ports.ts';
 import type {
   BuildSettings,
   EnvFor,
-  RedisSettings,
   StoreSettings,
   TokenSettings,
   TracingSettings,
@@ -174,19 +173,6 @@ export function tracingAccess({ tracing }: ConfigPart<'tracing'>) {
     mounts.push({ path: TRACING_CA_DIR, volume });
   }
   return { env, mounts };
-}
-
-/** The Redis in which quotas' holds are shared, if the config names one. */
-export function redisAccess({ quota: { redis } }: ConfigPart<'quota'>) {
-  const env: EnvFor<typeof RedisSettings> = {
-    REDIS_HOST: redis?.host,
-    REDIS_PORT: redis?.port,
-    REDIS_DB: redis?.db,
-    REDIS_TLS: redis?.tls,
-    REDIS_SECRET: redis?.credentialsSecret,
-  };
-  const secret = redis?.credentialsSecret;
-  return { env, rules: secret ? [may(['get'], 'secrets', [secret])] : [] };
 }
 
 /** How the manager checks builds and the controller runs them. Undefined where they are off. */

@@ -17,7 +17,6 @@ import {
   buildSettingsOf,
   may,
   POLICY_RIGHTS,
-  redisAccess,
   storeAccess,
   tokenAccess,
   tracingAccess,
@@ -51,7 +50,7 @@ export interface ControllerProps extends ComponentProps {
   readonly pools?: ConfigProp<'pools'>;
   /** How templates are built. @default on, from any image */
   readonly builds?: ConfigProp<'builds'>;
-  /** Where quotas are counted, which builds' sandboxes are under too. @default by each process */
+  /** Has no effect, since quotas need no Redis. */
   readonly quota?: ConfigProp<'quota'>;
   /** How lifecycle events are kept and sent. @default 7 days, to public addresses */
   readonly events?: ConfigProp<'events'>;
@@ -93,7 +92,6 @@ export class Controller extends Workload<typeof ControllerSettings> {
     const tokens = tokenAccess(config);
     const tracing = tracingAccess(config);
     const builds = buildSettingsOf(config);
-    const redis = builds && redisAccess(config);
     const emptySecrets = [
       ...(config.tokens.keysSecret ? [] : [NAMES.tokenKeysSecret]),
       ...(usesKeySecret(config) ? [NAMES.keyStore] : []),
@@ -130,7 +128,6 @@ export class Controller extends Workload<typeof ControllerSettings> {
         ...store.env,
         STATE_LIMITS: stateLimitsOf(config),
         BUILDS: builds,
-        ...redis?.env,
         SANDBOX_ID_PREFIX: config.sandboxIdPrefix,
         OWN_IMAGE: imageReference(config.image, workloadConfigOf(config, 'nodeAgent').image),
         PULL_SECRETS: config.image.pullSecrets,
@@ -223,7 +220,6 @@ export class Controller extends Workload<typeof ControllerSettings> {
         ...tokens.rules,
         may(['patch'], 'secrets', [tokens.env.TOKEN_KEYS_SECRET]),
         ...store.rules,
-        ...(redis?.rules ?? []),
         may(ownsCertificate ? [...WATCH, 'patch'] : WATCH, 'secrets', [NAMES.webhookSecret]),
         // The ConfigMaps of lifecycle events and of builds have no fixed names.
         may([...WATCH, 'get', 'create', 'update', 'patch', 'delete'], 'configmaps'),

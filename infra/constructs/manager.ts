@@ -19,7 +19,6 @@ import {
   may,
   oidcAccess,
   POLICY_RIGHTS,
-  redisAccess,
   storeAccess,
   tokenAccess,
   tracingAccess,
@@ -46,7 +45,7 @@ export interface ManagerProps extends ComponentProps {
   readonly manager?: ConfigProp<'manager'>;
   /** Where the master key and the API keys are. @default Secrets that the controller makes */
   readonly keys?: ConfigProp<'keys'>;
-  /** Where quotas are counted. @default by each replica */
+  /** Has no effect, since quotas need no Redis. */
   readonly quota?: ConfigProp<'quota'>;
   /** How tokens are signed and checked. @default by our own issuer */
   readonly tokens?: ConfigProp<'tokens'>;
@@ -123,13 +122,10 @@ export class Manager extends Workload<typeof ManagerSettings> {
       keys,
       tokens: { oidc },
     } = config;
-    const redis = redisAccess(config);
     const tokens = tokenAccess(config);
     const provider = oidcAccess(config);
     const tracing = tracingAccess(config);
-    const credentials = [keys.mysqlSecret, redis.env.REDIS_SECRET, oidc?.clientSecret].flatMap(
-      (name) => name ?? [],
-    );
+    const credentials = [keys.mysqlSecret, oidc?.clientSecret].flatMap((name) => name ?? []);
     const builds = buildAccess(config);
     const store = storeAccess(config);
     const volumes = volumeAccess(config);
@@ -160,7 +156,6 @@ export class Manager extends Workload<typeof ManagerSettings> {
         ADMIN_KEY_ENTRY: adminKey.key,
         MYSQL_SECRET: keys.mysqlSecret,
         KEEP_PLAIN_KEYS: keys.keepPlainKeys,
-        ...redis.env,
         DOMAINS: domainsOf(config),
         TLS: config.ingress.tls,
         SDK_API_URL: manager.sdkUrls?.api,

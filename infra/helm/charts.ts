@@ -7,7 +7,6 @@ import {
   asIssuer,
   asNumber,
   asOidc,
-  asRedis,
   asResources,
   asSeconds,
   assuming,
@@ -81,16 +80,14 @@ export const CONTROLLER_CHART: readonly HelmRule[] = [
 
 const ADMIN = { name: 'e2b-admin-key', key: 'keys.adminKeySecret' };
 const MYSQL = { name: 'e2b-key-storage', key: 'keys.mysqlSecret' };
-const REDIS = { name: 'quota-redis', key: 'quota.redis.credentialsSecret' };
 
 const usesMysql = ({ get }: HelmRuleContext) =>
   get('e2b.keyStorage.mode') === 'mysql' && get('e2b.enableAuth') !== false;
-const usesRedis = ({ get }: HelmRuleContext) => get('quota.enabled') && get('quota.redis.addr');
 const secret = (
   from: string,
   of: typeof ADMIN,
   entry: string,
-  when?: typeof usesRedis,
+  when?: typeof usesMysql,
 ): HelmRule => ({
   from: [from],
   secret: { ...of, entry },
@@ -116,13 +113,16 @@ const API: HelmRule[] = [
   ),
   secret('e2b.keyStorage.mysql.dsn', MYSQL, MYSQL_ENTRIES.dsn, usesMysql),
   secret('e2b.keyStorage.mysql.hashPepper', MYSQL, MYSQL_ENTRIES.pepper, usesMysql),
-  drop('quota.enabled', 'Quotas always hold. It only decides whether Redis is carried over'),
-  map('quota.redis.addr', 'quota.redis', ifOn('quota.enabled', asRedis)),
-  map('quota.redis.db', 'quota.redis.db', (db, at) =>
-    usesRedis(at) ? asNumber(db, at) : undefined,
+  drop(
+    [
+      'quota.enabled',
+      'quota.redis.addr',
+      'quota.redis.db',
+      'quota.redis.username',
+      'quota.redis.password',
+    ],
+    'Quotas always hold, and are exact without Redis',
   ),
-  secret('quota.redis.username', REDIS, 'username', usesRedis),
-  secret('quota.redis.password', REDIS, 'password', usesRedis),
   map('controller.pullPolicy', 'manager.image.pullPolicy'),
   map('controller.resources', 'manager.resources', asGuaranteed),
   map('controller.logLevel', 'manager.logLevel', fromVerbosity, '`debug` above 5'),

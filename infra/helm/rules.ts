@@ -138,14 +138,6 @@ export const asAffinity: Convert = (value, { tell }) => {
   return Object.keys(rest).length > 0 ? rest : undefined;
 };
 
-/** `quota.redis`, from `host:port`. */
-export const asRedis: Convert = (value) => {
-  const [, name, address, port] =
-    /^(?:([\w.-]+)|\[([\da-f:]+)\]):(\d+)$/i.exec(String(value)) ?? [];
-  if (port) return { host: name?.toLowerCase() ?? address, port: Number(port) };
-  throw new Error('must be host:port');
-};
-
 const OIDC_CLIENT = 'sandbar-oidc-client';
 
 /** `tokens.oidc`, from a discovery URL. */

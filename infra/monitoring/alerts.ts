@@ -134,12 +134,6 @@ const ALERTS: Record<string, Alert> = {
     severity: 'warning',
     summary: "The egress service keeps refusing node agents' connections.",
   },
-  QuotasInexact: {
-    when: `${rate(manager('sandbox_manager_quota_acquire_total', 'result="fail_open"'))} > 0`,
-    forMinutes: 10,
-    severity: 'warning',
-    summary: 'Redis is away, so each manager enforces quotas alone.',
-  },
 };
 
 /** What a Prometheus rule file holds, and a PrometheusRule's spec. */

@@ -11,7 +11,7 @@ import { LIFE_MS, look, lossOf, recall } from './user.ts';
 
 const AT_ONCE = 4;
 const ROOM = 2;
-/** Without Redis, a replica counts what another has granted only once its watch shows that. */
+/** A replica goes by a key's new quota only once its watch shows that. */
 const WATCH_LAG_MS = 1000;
 
 async function everyPage<T>(pages: { hasNext: boolean; nextItems(): Promise<T[]> }): Promise<T[]> {

@@ -75,16 +75,14 @@ function misfitsOf(object: LiveObject): string[] {
 }
 
 /** The Secrets that the config names, and does not make. */
-function namedSecrets({ keys, quota, tokens, tracing }: Config): string[] {
+function namedSecrets({ keys, tokens, tracing }: Config): string[] {
   const named = [
     keys.adminKeySecret,
     keys.mysqlSecret,
     keys.masterKeySecret,
     tracing?.headersSecret,
   ];
-  return [...named, quota.redis?.credentialsSecret, tokens.oidc?.clientSecret].flatMap(
-    (name) => name ?? [],
-  );
+  return [...named, tokens.oidc?.clientSecret].flatMap((name) => name ?? []);
 }
 
 const DEFAULT_CLASS = 'storageclass.kubernetes.io/is-default-class';

@@ -8,12 +8,10 @@ import { tryResolveBlueprint } from '../sandbox/blueprint.ts';
 import { ownerOf } from '../sandbox/claim-record.ts';
 import type { SandboxDeps } from '../sandbox/deps.ts';
 import { stateOf } from '../sandbox/lifecycle.ts';
-import { BY_OWNER } from '../sandbox/owner-index.ts';
+import { BY_OWNER, BY_OWNING_TEAM, teamOfSandbox } from '../sandbox/owner-index.ts';
 import { BY_POOL_UID, poolOwnerOf } from '../sandbox/pool.ts';
 import {
-  BY_OWNING_TEAM,
   countThatFits,
-  owningTeamOf,
   QuotaLimit,
   usageOfMembers,
   usageOfSandboxes,
@@ -86,7 +84,7 @@ export const sandboxesOf = ({ sandboxes }: KeyPoolDeps, { team, owner }: QuotaSu
 export function poolsBeside(deps: KeyPoolDeps, sandbox: Sandbox): SandboxSet[] {
   const owner = ownerOf(sandbox);
   if (!owner) return [];
-  const ofTeam = [...deps.pools.find(BY_POOL_TEAM, owningTeamOf(sandbox))];
+  const ofTeam = [...deps.pools.find(BY_POOL_TEAM, teamOfSandbox(sandbox))];
   return [
     ...deps.pools.find(BY_POOL_OWNER, owner),
     ...ofTeam.filter((pool) => keyPoolRecordOf(pool)?.team?.limits.length),

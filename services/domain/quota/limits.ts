@@ -1,13 +1,10 @@
 import type { V1Container, V1PodSpec } from '@kubernetes/client-node';
 import { z } from 'zod';
-import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { DomainError } from '../../platform/errors.ts';
-import type { Index } from '../../platform/kube/cache.ts';
-import { ownerOf, ownerTeamOf, requireClaim } from '../sandbox/claim-record.ts';
+import { ownerOf, requireClaim } from '../sandbox/claim-record.ts';
 import { applyOverride, type ContainerOverride } from '../sandbox/claim/override.ts';
 import { hasReleasedPod, hasSettledPause, lifecycleOf, stateOf } from '../sandbox/lifecycle.ts';
-import { BY_OWNER } from '../sandbox/owner-index.ts';
 import { limitOf, listed, nativeSidecarsOf } from '../sandbox/pod.ts';
 import { poolOwnerOf, type Pool } from '../sandbox/pool.ts';
 
@@ -42,15 +39,6 @@ export interface QuotaSubject {
 export interface SubjectQuota extends QuotaSubject {
   readonly limits: readonly QuotaLimit[];
 }
-
-/** The team that a claimed sandbox counts against. Older claims name none. */
-export const owningTeamOf = (sandbox: Sandbox): string =>
-  ownerTeamOf(sandbox) ??
-  (ownerOf(sandbox) === ADMIN_KEY_ID ? ADMIN_TEAM_NAME : sandbox.metadata.namespace);
-
-/** Indexes the sandboxes that quotas count by their owners' team. */
-export const BY_OWNING_TEAM: Index<Sandbox> = (sandbox) =>
-  BY_OWNER(sandbox).map(() => owningTeamOf(sandbox));
 
 /** What one sandbox takes. CPU is in millicores, and memory in MiB. */
 type Footprint = Readonly<Record<QuotaLimit['dimension'], number>>;

@@ -8,7 +8,7 @@ import { Store } from '../../platform/kube/store.ts';
 import type { ClaimRequest } from '../sandbox/claim/request.ts';
 import { poolsForClaim, suitablePools } from '../sandbox/claim/selection.ts';
 import type { SandboxDeps } from '../sandbox/deps.ts';
-import { BY_OWNER } from '../sandbox/owner-index.ts';
+import { BY_OWNER, teamOfSandbox } from '../sandbox/owner-index.ts';
 import type { Pool } from '../sandbox/pool.ts';
 import { TeamSettings } from '../teams.ts';
 import { holdsBeyond, type SharedHolds } from './holds.ts';
@@ -18,7 +18,6 @@ import {
   describeExcess,
   findExcess,
   footprintFrom,
-  owningTeamOf,
   QuotaFull,
   sharesOf,
   usageOfMembers,
@@ -159,7 +158,7 @@ export class Quotas {
   ): Promise<T> {
     const [id] = BY_OWNER(sandbox);
     if (!id) return resume();
-    const owner = { id, team: { name: owningTeamOf(sandbox) }, limits };
+    const owner = { id, team: { name: teamOfSandbox(sandbox) }, limits };
     const quotas = this.#quotasOver(owner, ({ scope }) => scope === 'running');
     if (quotas.length === 0) return resume();
     const wanted = { ...usageOfSandbox(sandbox), isRunning: true };

@@ -4,7 +4,7 @@ import type { Sandbox } from '../../../crds/sandbox.ts';
 import { SharedReads } from '../../platform/async/shared-reads.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { SANDBOXES } from '../kinds.ts';
-import { BY_OWNER } from '../sandbox/owner-index.ts';
+import { BY_OWNER, BY_OWNING_TEAM } from '../sandbox/owner-index.ts';
 import {
   liveMembersOf,
   poolsOf,
@@ -13,12 +13,7 @@ import {
   usageOfPools,
   type KeyPoolDeps,
 } from './key-pools.ts';
-import {
-  BY_OWNING_TEAM,
-  usageOfSandboxes,
-  type QuotaSubject,
-  type SandboxUsage,
-} from './limits.ts';
+import { usageOfSandboxes, type QuotaSubject, type SandboxUsage } from './limits.ts';
 
 /** The sandboxes of a team or a key, as they were at some resourceVersion or later. */
 export interface UsageView {

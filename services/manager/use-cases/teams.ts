@@ -1,8 +1,9 @@
 // Teams' settings, and what teams and their keys use of their quotas.
 import { ADMIN_TEAM_NAME } from '../../../crds/names.ts';
-import { BY_OWNING_TEAM, type QuotaLimit, type SandboxUsage } from '../../domain/quota/limits.ts';
+import type { QuotaLimit, SandboxUsage } from '../../domain/quota/limits.ts';
 import type { Quotas } from '../../domain/quota/quotas.ts';
 import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
+import { BY_OWNING_TEAM } from '../../domain/sandbox/owner-index.ts';
 import type { TeamTerms } from '../../domain/teams.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { groupBy } from '../../platform/group-by.ts';

@@ -1,17 +1,12 @@
 // Which sandboxes a scope has.
 import type { Sandbox } from '../../../crds/sandbox.ts';
-import { ADMIN_KEY_ID, ADMIN_TEAM_NAME } from '../../../crds/names.ts';
-import { ownerOf, ownerTeamOf } from '../../domain/sandbox/claim-record.ts';
 import { findById, idOf, longId } from '../../domain/sandbox/id.ts';
-import { BY_OWNER } from '../../domain/sandbox/owner-index.ts';
+import { BY_OWNER, teamOfSandbox } from '../../domain/sandbox/owner-index.ts';
 import { sandboxNotFound } from '../../domain/sandbox/wait.ts';
 import { EVERYONE, readOwnSandbox, type LookupDeps, type Reach } from '../owned-sandboxes.ts';
 import type { Scope } from './scope.ts';
 
-/** The team of a sandbox's key. For one that no key owns, it is the namespace. */
-export const teamOfSandbox = (sandbox: Sandbox): string =>
-  ownerTeamOf(sandbox) ??
-  (ownerOf(sandbox) === ADMIN_KEY_ID ? ADMIN_TEAM_NAME : sandbox.metadata.namespace);
+export { teamOfSandbox };
 
 /** The ID of the API key that owns a sandbox. Undefined for one that was claimed through Kubernetes. */
 export const owningKeyOf = (sandbox: Sandbox): string | undefined => BY_OWNER(sandbox)[0];

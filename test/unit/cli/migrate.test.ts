@@ -65,7 +65,6 @@ describe('`sandbar migrate`', () => {
       ingress: { className: 'nginx', secretName: 'sandbox-manager-tls' },
       featureGates: 'Commit=true',
       keys: { adminKeySecret: 'e2b-admin-key', keepPlainKeys: true },
-      quota: { redis: { host: 'redis.data', port: 6379, credentialsSecret: 'quota-redis' } },
       controller: {
         replicas: 3,
         sandboxWorkers: 50,
@@ -83,6 +82,8 @@ describe('`sandbar migrate`', () => {
       'controller controller.workers.commitWorkers',
       'manager e2b.keyStorage.mysql.dsn',
       'manager quota.enabled',
+      'manager quota.redis.addr',
+      'manager quota.redis.password',
       'manager gateway.envoy.concurrency',
       'manager gateway.replicas',
     ]);
@@ -94,10 +95,7 @@ describe('`sandbar migrate`', () => {
     expect(configText(translation) + conversionNotes(translation)).not.to.match(/hush|0123/);
     writeSecrets(file, 'system', translation.secrets);
     const { items } = parse(readFileSync(file, 'utf8'), { version: '1.1' });
-    expect(items.map(({ stringData }) => stringData)).to.eql([
-      { apiKey: 'hush-admin' },
-      { password: '0123' },
-    ]);
+    expect(items.map(({ stringData }) => stringData)).to.eql([{ apiKey: 'hush-admin' }]);
     expect(statSync(file).mode & 0o777).to.equal(0o600);
     expect(() => writeSecrets(file, 'system', {})).to.throw('exists');
   });

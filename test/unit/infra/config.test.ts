@@ -34,6 +34,11 @@ describe('the config', () => {
     expect(poolOf({ image, replicas: 2 }).readyPort).to.equal(undefined);
   });
 
+  it('takes a Redis for quotas, which need none', () => {
+    const redis = { host: 'valkey.data.svc', credentialsSecret: 'valkey' };
+    expect(parseConfig({ ...MINIMAL, quota: { redis } }).quota.redis).to.include(redis);
+  });
+
   it('means the same when it is parsed again', () => {
     const config = readConfig('examples/everything.yaml');
     expect(JSON.parse(JSON.stringify(parseConfig(config)))).to.eql(
