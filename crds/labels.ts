@@ -221,6 +221,7 @@ export const RECORD_LABEL = {
   team: 'sandbar.dev/team-settings',
   quotaHolds: 'sandbar.dev/quota-holds',
   audit: 'sandbar.dev/audit',
+  usage: 'sandbar.dev/usage',
 } as const;
 
 /**

@@ -197,6 +197,20 @@ export interface StateLimits {
   readonly byTeam: Readonly<Record<string, number>>;
 }
 
+/** What usage costs. */
+export interface UsagePrices {
+  readonly currency: string;
+  /** Oldest first. Each holds from its UTC day until the next one's. */
+  readonly periods: readonly {
+    readonly from?: string;
+    readonly sandboxHour: number;
+    readonly cpuHour: number;
+    readonly gibHour: number;
+    readonly frozenGibHour: number;
+    readonly storedGibMonth: number;
+  }[];
+}
+
 /** How E2B volumes and their servers are made. */
 export interface VolumeSettings {
   readonly storageClassName: string;
@@ -240,6 +254,7 @@ export const ManagerSettings = z.object({
   MAX_POOL_MEMBERS_PER_KEY: positive,
   /** Private ranges that webhooks may be sent to. */
   WEBHOOK_RANGES: list,
+  USAGE_PRICES: json<UsagePrices>().optional(),
   EVENTS_KEEP_DAYS: positive,
   TEAM_LABELS: list,
   /** The pools that every team may use, each as `<namespace>/<name>`. */
@@ -303,6 +318,7 @@ export const ControllerSettings = z.object({
   /** The services' image, as the node agent has it. */
   OWN_IMAGE: name,
   PULL_SECRETS: list,
+  USAGE_PRICES: json<UsagePrices>().optional(),
   EVENTS_KEEP_DAYS: positive,
   EVENTS_MAX_BYTES: positive,
   /** Private ranges that webhooks may be sent to. */

@@ -17,6 +17,7 @@ import { EventsSection, MonitoringSection, TracingSection } from './observabilit
 import { NamespacesSection, PoolsSection, RuntimesSection } from './pools.ts';
 import { PresetName } from './presets.ts';
 import { StateSection, VolumesSection } from './storage.ts';
+import { UsageSection } from './usage.ts';
 import { domain, namespace, objectName, section } from './values.ts';
 import { WorkloadsSection } from './workload.ts';
 
@@ -77,6 +78,7 @@ export const ConfigSections = section({
   builds: BuildsSection.prefault({}),
   volumes: VolumesSection.prefault({}),
   events: EventsSection.prefault({}),
+  usage: UsageSection.prefault({}),
   isolation: IsolationSection.prefault({}),
   certManager: CertManagerSection.prefault({}),
   monitoring: MonitoringSection.prefault({}),

@@ -12,6 +12,7 @@ import {
   usesKeySecret,
   type ConfigProp,
 } from '../config/index.ts';
+import { usagePricesOf } from '../config/usage.ts';
 import { inSeconds } from '../config/values.ts';
 import {
   buildSettingsOf,
@@ -54,6 +55,8 @@ export interface ControllerProps extends ComponentProps {
   readonly quota?: ConfigProp<'quota'>;
   /** How lifecycle events are kept and sent. @default 7 days, to public addresses */
   readonly events?: ConfigProp<'events'>;
+  /** What usage costs. @default no prices */
+  readonly usage?: ConfigProp<'usage'>;
   /** What may be injected into sandboxes, besides our runtime. @default nothing */
   readonly runtimes?: ConfigProp<'runtimes'>;
   /** What each new sandbox ID starts with. @default '' */
@@ -131,6 +134,7 @@ export class Controller extends Workload<typeof ControllerSettings> {
         SANDBOX_ID_PREFIX: config.sandboxIdPrefix,
         OWN_IMAGE: imageReference(config.image, workloadConfigOf(config, 'nodeAgent').image),
         PULL_SECRETS: config.image.pullSecrets,
+        USAGE_PRICES: usagePricesOf(config.usage),
         EVENTS_KEEP_DAYS: config.events.keepDays,
         EVENTS_MAX_BYTES: config.events.maxMebibytes * 2 ** 20,
         WEBHOOK_RANGES: config.events.webhookRanges,

@@ -49,6 +49,15 @@ const times = (title: string, buckets: SeriesSelector, ...by: string[]): Panel =
 });
 
 const pools = (figure: string) => max(controller(`sandboxset_${figure}`), 'namespace', 'name');
+const usage = (figure: string) => controller(`sandbar_usage_${figure}_seconds_total`);
+
+/** A panel of a counter of usage. The leaders' series are joined first, since each goes on from the last. */
+const teamRates = (title: string, figure: string): Panel => ({
+  title,
+  unit: 'short',
+  lines: { '{{team}}': `rate(${max(usage(figure), 'team')}[10m:30s])` },
+});
+
 const CALLS = 'route!="/health"';
 
 /** The dashboard's rows, by title. */
@@ -92,6 +101,23 @@ const ROWS: Readonly<Record<string, readonly Panel[]>> = {
       nodeAgent('sandbar_agent_operation_duration_seconds_bucket'),
       'operation',
     ),
+  ],
+  Usage: [
+    teamRates('Running sandboxes', 'sandbox'),
+    teamRates('Allotted cores', 'cpu'),
+    teamRates('Allotted GiB of memory', 'gib'),
+    {
+      title: 'CPU-hours in the last 24 hours',
+      unit: 'short',
+      lines: {
+        '{{team}}': `increase(${max(usage('cpu'), 'team')}[1d:5m]) / 3600`,
+      },
+    },
+    {
+      title: 'Stored',
+      unit: 'bytes',
+      lines: { '{{team}} {{kind}}': max(controller('sandbar_usage_stored_bytes'), 'team', 'kind') },
+    },
   ],
   Traffic: [
     rates('API calls', manager('sandbar_api_requests_total', CALLS), 'code'),

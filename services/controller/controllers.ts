@@ -5,6 +5,7 @@ import type { SecurityProfile } from '../../crds/security-profile.ts';
 import type { ControllerSettings } from '../../crds/settings.ts';
 import type { TrafficPolicy } from '../../crds/traffic-policy.ts';
 import { LOGIN_OWNER_LABEL } from '../domain/builds/build.ts';
+import { BUILD_RECORDS } from '../domain/builds/records.ts';
 import { OOM_EVENTS_SELECTOR } from '../domain/events/event.ts';
 import { EventHistory } from '../domain/events/history.ts';
 import { webhookAddressFilter, WEBHOOKS_SELECTOR } from '../domain/events/webhook.ts';
@@ -24,6 +25,7 @@ import { BY_TEMPLATE } from '../domain/sandbox/blueprint.ts';
 import { capabilitySettingsOf } from '../domain/sandbox/capabilities.ts';
 import type { ResumeMetered } from '../domain/sandbox/metered-resume.ts';
 import { NodeMachines } from '../domain/saved-state/node-machines.ts';
+import { ALL_VOLUMES, VOLUMES } from '../domain/volume.ts';
 import {
   changesOf,
   isAddition,
@@ -137,6 +139,8 @@ import {
 } from './saved-state/node-copies.ts';
 import { restoredFrom } from './saved-state/restored-pod.ts';
 import { operationsAffectedBy, UPDATE_GATHER_MS, updateReconciler } from './update/reconcile.ts';
+import { UsageRecorder } from './usage/recorder.ts';
+import { involvesSavedState, storedBytesReconciler } from './usage/stored-bytes.ts';
 import { reconcileCertificate } from './webhook/certificate.ts';
 
 // Every controller: what it watches, and which replicas may run it. The reconcilers are in the files
@@ -196,6 +200,7 @@ const LEADER_CONTROLLERS: readonly Start[] = [
   startSecurityProfiles,
   startNetwork,
   startLifecycleEvents,
+  startUsage,
   ...RESOURCE_CONTROLLERS,
   startRestores,
   startNodeCopies,
@@ -645,6 +650,34 @@ export async function startLifecycleEvents(
     .for(webhooks)
     .triggeredBy(onNewEvents(deps))
     .run(webhookReconciler(deps));
+}
+
+/** Singletons, since the ledger has one writer and one position. */
+export async function startUsage(
+  { controller, watch, signal }: ControllerHost,
+  deps: LeaderDeps,
+): Promise<void> {
+  const { sandboxes, checkpoints, settings } = deps;
+  const namespace = settings.SYSTEM_NAMESPACE;
+  const [recorder, volumes, builds] = await Promise.all([
+    UsageRecorder.open(deps, signal),
+    watch(VOLUMES, { namespace, labelSelector: ALL_VOLUMES }),
+    watch(CONFIG_MAPS, { namespace, labelSelector: BUILD_RECORDS }),
+  ]);
+  if (!recorder) return;
+  void recorder.run();
+
+  // A run looks at all that is stored of a kind, so one serves many changes.
+  const afterMs = 1000;
+  controller('stored-bytes', { scope: 'singleton', workers: 3 })
+    .forKey('saved-state')
+    .forKey('volume')
+    .forKey('upload')
+    .watches(checkpoints, () => ['saved-state'], { afterMs })
+    .watches(sandboxes, () => ['saved-state'], { afterMs, when: involvesSavedState })
+    .watches(volumes, () => ['volume'], { afterMs })
+    .watches(builds, () => ['upload'], { afterMs: 30 * afterMs })
+    .run(storedBytesReconciler({ ...deps, recorder, volumes, builds }));
 }
 
 export async function startSigningKeys(

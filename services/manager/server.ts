@@ -17,6 +17,7 @@ import { Claims } from '../domain/sandbox/claim/claims.ts';
 import { watchSandboxDeps } from '../domain/sandbox/deps.ts';
 import { StateStore } from '../domain/saved-state/store.ts';
 import { Issuer } from '../domain/tokens/issuer.ts';
+import { LedgerStore } from '../domain/usage/store.ts';
 import { loadKeyring } from '../platform/cluster.ts';
 import { certificateIn } from '../platform/crypto/tls-files.ts';
 import { createLimitedServer } from '../platform/http/listeners.ts';
@@ -41,6 +42,7 @@ import { watchRingPosition } from './ring-position.ts';
 import { SharedFiles } from './shared-templates/files.ts';
 import { reconcileWarmPools } from './shared-templates/warm-pools.ts';
 import { TrafficTokens } from './traffic-tokens.ts';
+import { witnessEnds } from './usage/seen-ends.ts';
 import type { CreateDeps } from './use-cases/create.ts';
 import { AuditLog } from './views/audit-log.ts';
 import { Audit } from './views/audit.ts';
@@ -123,6 +125,8 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     idempotency: new Idempotency(kube, namespace, keyring),
     secrets: new CallerSecrets(kube, keyring, namespace),
     history,
+    ledger: await LedgerStore.watch(kube, namespace, signal),
+    prices: env.USAGE_PRICES,
     eventsKeepDays: env.EVENTS_KEEP_DAYS,
     webhooks: new Webhooks(
       kube,
@@ -160,6 +164,7 @@ export async function startManager(
 ): Promise<ManagerServer> {
   const api = await assemble(kube, env, signal);
   await after?.(api.sandboxes);
+  witnessEnds(api.sandboxes, api.ledger, signal);
   every(SWEEP_MS, 'sweep Leases', () => api.idempotency.sweep(Date.now()), signal);
   every(SWEEP_MS, 'sweep the audit log', () => api.audit.log.deleteExpired(Date.now()), signal);
   every(PREPARE_LIST_MS, 'prepare the list', () => prepareEntries(api.sandboxes.all()), signal);

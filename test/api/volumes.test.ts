@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { expect } from 'chai';
 import { AuthenticationError, Volume } from 'e2b';
 import { PORTS } from '../../crds/ports.ts';
-import { apiKeyIn, volumeToken } from '../../services/manager/volumes/volume.ts';
+import { apiKeyIn, volumeToken } from '../../services/domain/volume.ts';
 import { whileHeld } from '../../services/manager/volumes/volumes.ts';
 import { DAY_MS } from '../../services/platform/duration.ts';
 import {

@@ -6,7 +6,7 @@ import { PORTS } from '../../crds/ports.ts';
 import { STORAGE_FOLDER } from '../../infra/local/addons/addons.ts';
 import { onNode } from '../../infra/local/index.ts';
 import { randomName } from '../../services/domain/sandbox/id.ts';
-import { ALL_VOLUMES } from '../../services/manager/volumes/volume.ts';
+import { ALL_VOLUMES } from '../../services/domain/volume.ts';
 import { PODS, VOLUME_CLAIMS } from '../../services/platform/kube/resources.ts';
 import { edit, kube, temporaryPools } from '../support/cluster.ts';
 import { rejection, until } from '../support/until.ts';

@@ -225,7 +225,10 @@ export function templateNames({ pools, templates }: Catalog, namespace?: string)
 }
 
 /** The E2B template that a sandbox was made from. Empty for a Sandbox that was written by hand. */
-export const templateOf = ({ metadata: { labels }, spec }: Sandbox): string =>
+export const templateOf = ({
+  metadata: { labels },
+  spec,
+}: Sandbox | SandboxTemplate | SandboxSet): string =>
   spec.template?.metadata?.annotations?.[ANNOTATION.templateId] ??
   labels?.[LABEL.pool] ??
   labels?.[LABEL.template] ??

@@ -16,6 +16,7 @@ import { sandboxViewRoutes, type SandboxViewDeps } from '../views/sandboxes.ts';
 import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { networkViewRoutes } from '../views/network.ts';
 import { quotaRoutes, teamRoutes, teamSettingRoutes } from '../views/teams.ts';
+import { usageViews, type UsageViewDeps } from '../views/usage.ts';
 import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
@@ -52,6 +53,7 @@ export interface ApiDeps
     StorageUsageDeps,
     TeamActivityDeps,
     TemplateRouteDeps,
+    UsageViewDeps,
     VolumeRouteDeps,
     WebhookRouteDeps {
   readonly secrets: CallerSecrets;
@@ -139,6 +141,7 @@ export const routersOf = (deps: ApiDeps) => ({
 /** Makes each router under `/team` and `/admin`. */
 export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   // One on each line.
+  usageViews,
   networkViewRoutes,
   buildViewRoutes,
   teamRoutes,

@@ -13,7 +13,7 @@ import {
   volumeTeamOf,
   volumeToken,
   type Volume,
-} from '../volumes/volume.ts';
+} from '../../domain/volume.ts';
 import type { Volumes } from '../volumes/volumes.ts';
 import { givenSecretOf } from './authenticate.ts';
 import { handleContentErrors } from './errors.ts';

@@ -34,7 +34,7 @@ import {
   volumeNameOf,
   volumeServerKey,
   type Volume,
-} from './volume.ts';
+} from '../../domain/volume.ts';
 
 const KEY_VERSION = 'sandbar.dev/key-version';
 /** The size that a server holds its volume to. One with another is replaced. */

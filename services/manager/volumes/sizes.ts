@@ -14,7 +14,7 @@ import type { VolumeUsage } from '../../protocol/volume-server.ts';
 import { every } from '../every.ts';
 import { readUsage } from './relay.ts';
 import type { VolumeServers } from './servers.ts';
-import { isLiveVolume, volumeIdOf, volumeNameOf, type Volume } from './volume.ts';
+import { isLiveVolume, volumeIdOf, volumeNameOf, type Volume } from '../../domain/volume.ts';
 
 /** Marks a volume that was found over its size. Only such a one is measured before a sandbox gets it. */
 const OVERFULL = 'sandbar.dev/volume-overfull';

@@ -28,7 +28,7 @@ import {
   VOLUMES,
   type Volume,
   type VolumeTeam,
-} from './volume.ts';
+} from '../../domain/volume.ts';
 
 /** How long a create waits for a deleted volume of the same name to go. */
 const SAME_NAME_WAIT_MS = 30_000;

@@ -1,16 +1,16 @@
 import { createHash } from 'node:crypto';
-import { LABEL } from '../../../crds/labels.ts';
-import type { VolumeSettings } from '../../../crds/settings.ts';
-import type { Keyring, MasterKey } from '../../platform/crypto/keyring.ts';
-import { openTicket, sealTicket } from '../../platform/crypto/ticket.ts';
-import { parseQuantity } from '../../platform/kube/quantity.ts';
+import { LABEL } from '../../crds/labels.ts';
+import type { VolumeSettings } from '../../crds/settings.ts';
+import type { Keyring, MasterKey } from '../platform/crypto/keyring.ts';
+import { openTicket, sealTicket } from '../platform/crypto/ticket.ts';
+import { parseQuantity } from '../platform/kube/quantity.ts';
 import {
   createdAtMs,
   VOLUME_CLAIMS,
   type Draft,
   type KubeObject,
   type Resource,
-} from '../../platform/kube/resources.ts';
+} from '../platform/kube/resources.ts';
 
 const TEAM = 'sandbar.dev/volume-team';
 /** The UID of the team's namespace, which tells it from an earlier or a later team of that name. */

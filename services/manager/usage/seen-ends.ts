@@ -1,0 +1,64 @@
+// A deleted object does not say when it went. A leader sees that at once, but one that takes over would
+// count the sandbox until then. So managers store the times of the ends that no leader has stored.
+import type { Sandbox } from '../../../crds/sandbox.ts';
+import type { LedgerHead } from '../../domain/usage/ledger.ts';
+import { meterIdOf, observe } from '../../domain/usage/reading.ts';
+import type { LedgerStore, SeenEnd } from '../../domain/usage/store.ts';
+import type { Cache } from '../../platform/kube/cache.ts';
+import { every } from '../every.ts';
+
+const LOOK_EVERY_MS = 500;
+/** How much longer than its interval a leader's write may take, before a manager steps in. */
+const PATIENCE_MS = 1500;
+/** What one ConfigMap has room for. */
+const MAX_ENDS = 15_000;
+
+/** Makes the test of whether a head has taken in an end. */
+function endsKnownTo(head: LedgerHead): (id: string, end: SeenEnd) => boolean {
+  const counting = new Map(head.groups.flatMap(({ reading, meters }) => (reading ? meters : [])));
+  // With no position there is no ledger yet. A meter that began after the end is that of a recycled sandbox.
+  return (id, [atMs, version]) =>
+    BigInt(head.position || version) >= BigInt(version) && (counting.get(id) ?? Infinity) > atMs;
+}
+
+/** Notes each end of a sandbox until the ledger has it. While a leader is at work, this writes nothing. */
+export function witnessEnds(
+  sandboxes: Cache<Sandbox>,
+  store: LedgerStore,
+  signal: AbortSignal,
+): void {
+  const noted = new Map<string, SeenEnd>();
+  sandboxes.onChange((next, previous) => {
+    const now = Date.now();
+    if (!previous || noted.size >= MAX_ENDS) return;
+    if (next && !observe(next, false, now)?.hasEnded) return;
+    if (!observe(previous, false, now)?.reading) return;
+    noted.set(meterIdOf(previous), [now, (next ?? previous).metadata.resourceVersion]);
+  });
+
+  async function storeOverdue(): Promise<void> {
+    const dueMs = Date.now() - store.writeIntervalMs - PATIENCE_MS;
+    const overdue = [...noted].filter(([, [atMs]]) => atMs <= dueMs);
+    const stored = store.seenEnds();
+    if (overdue.length === 0 && stored.size === 0) return;
+    const isKnown = endsKnownTo(await store.head());
+    const changes = new Map<string, SeenEnd | null>();
+    for (const [id, end] of stored) if (isKnown(id, end)) changes.set(id, null);
+    // Without a leader, those that are not yet overdue will be.
+    const isLate = overdue.some(([id, end]) => !isKnown(id, end));
+    const taken = isLate ? [...noted] : overdue;
+    for (const [id, end] of taken) {
+      const hasRoom = stored.size + changes.size < MAX_ENDS;
+      if (hasRoom && !stored.has(id) && !isKnown(id, end)) changes.set(id, end);
+    }
+    if (changes.size > 0) await store.changeSeenEnds(changes);
+    for (const [id] of taken) noted.delete(id);
+  }
+
+  let looking: Promise<void> | undefined;
+  const look = async () => {
+    if (looking) return;
+    await (looking = storeOverdue().finally(() => (looking = undefined)));
+  };
+  every(LOOK_EVERY_MS, "store the times of sandboxes' ends", look, signal);
+}
