@@ -31,6 +31,7 @@ const PAGES: Record<string, ComponentType> = {
   '/keys/:team?': page(async () => (await import('./pages/keys/keys.tsx')).Keys),
 
   // Usage
+  '/usage': page(async () => (await import('./pages/usage/usage.tsx')).Usage),
 
   // Signing in
 };
