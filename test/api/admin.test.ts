@@ -12,9 +12,11 @@ import { testKeyring } from '../support/objects.ts';
 import { watchEvents } from '../support/server-sent.ts';
 import { rejection, until } from '../support/until.ts';
 import { aManager, caughtUp, KEY, simulatedPools, twoManagers } from './managers.ts';
+import { simulatedRuntimes } from './runtimes.ts';
 
 describe('the sandboxes of /team and /admin', () => {
   const [one, two] = twoManagers();
+  const place = simulatedRuntimes({});
   const newPool = simulatedPools();
   let pool, team, owner, teammate, stranger, id;
 
@@ -31,11 +33,13 @@ describe('the sandboxes of /team and /admin', () => {
 
   before(async () => {
     const resources = { limits: { cpu: '500m', memory: '1Gi' } };
-    const ports = [{ containerPort: 49983 }];
-    pool = await (
-      await newPool(2, 'fine', { container: { image: 'fine', resources, ports } })
-    ).full();
-    team = pool.metadata.namespace;
+    team = place.namespace;
+    const options = {
+      namespace: team,
+      container: { image: 'fine', resources },
+      spec: { runtimes: [{ name: 'agent-runtime' }] },
+    };
+    pool = await (await newPool(2, 'fine', options)).full();
     [owner, teammate] = [await one.newKey(team), await one.newKey(team)];
     stranger = await one.newKey(await createNamespace());
     await caughtUp(one);
