@@ -107,7 +107,7 @@ describe('the sandboxes of /team and /admin', () => {
   });
 
   it("records each act on another's sandbox, and none of its owner's", async () => {
-    const target = await create();
+    const target = await create({ keys: { 'skip-init-runtime': false } });
     const at = `/admin/sandboxes/${target}`;
     const own = await call('POST', `/team/sandboxes/${target}/access`, owner, { purpose: 'shell' });
     const headers = { 'x-request-id': 'ticket-7' };
@@ -185,7 +185,7 @@ describe('the sandboxes of /team and /admin', () => {
     expect(lines[1]).to.include({ ...caller, status: 404, template: 'missing' });
   });
 
-  it("sends a watch another manager's changes, and does not hold up a drain", async () => {
+  it("sends a watch another manager's changes, and does not hold up a drain @long", async () => {
     const third = await aManager(one.env);
     const watch = await watchEvents(`${third.url}/team/sandboxes?watch=true`, teammate.key);
     const totals = () => watch.events.map(({ total }) => total);

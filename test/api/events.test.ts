@@ -34,7 +34,7 @@ describe('lifecycle events', () => {
     });
   const endOf = async (id) => (await upTo('kill', id)).at(-1).eventData;
 
-  it('tell an owner what an operator did, and only that', async () => {
+  it('tell an owner what an operator did, and only that @long', async () => {
     const owner = await one.newKey(pool.metadata.namespace);
     const id = (await one.create(pool, {}, owner)).body.sandboxID;
     const acts = [
