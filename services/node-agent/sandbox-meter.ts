@@ -8,7 +8,7 @@ import type { RuntimeVolume } from './runtime-volume/volumes.ts';
 
 /** How long one measurement answers every caller. */
 const SHARED_MS = 1000;
-/** CPU use is the average since the last measurement, unless that is older than this. */
+/** CPU use is the average since the last measurement, unless that is older than this or lacks the pod. */
 const MAX_INTERVAL_MS = 15_000;
 /** It is then the average over this time. */
 const FIRST_INTERVAL_MS = 200;
@@ -31,10 +31,9 @@ interface SandboxMeterDeps {
   readonly diskBytesOf: (volume: RuntimeVolume) => number | undefined;
 }
 
-/** Measures what each sandbox's pod uses. It does nothing unless it is asked, and walks no files. */
+/** Measures what each sandbox's pod uses. It does nothing unless it is asked, and waits for no walk of files. */
 export class SandboxMeter {
   #samples = new Map<RuntimeVolume, Sample>();
-  #sampledAtMs = -Infinity;
   #shared?: Promise<Measurement>;
 
   constructor(private readonly deps: SandboxMeterDeps) {}
@@ -46,15 +45,16 @@ export class SandboxMeter {
   }
 
   async #measure(): Promise<Measurement> {
-    if (performance.now() - this.#sampledAtMs > MAX_INTERVAL_MS) {
-      await this.#sampleAll();
-      await sleep(FIRST_INTERVAL_MS);
-    }
-    const earlier = this.#samples;
-    await this.#sampleAll();
+    const volumes = this.deps.volumes();
+    const oldestMs = performance.now() - MAX_INTERVAL_MS;
+    const recent = new Map([...this.#samples].filter(([, { atMs }]) => atMs > oldestMs));
+    const first = await this.#sampleAll(volumes.filter((volume) => !recent.has(volume)));
+    if (first.size > 0) await sleep(FIRST_INTERVAL_MS);
+    this.#samples = await this.#sampleAll(volumes);
+
     const pods: Measurement['pods'] = {};
     for (const [volume, { atMs, cpuMs, memoryBytes }] of this.#samples) {
-      const before = earlier.get(volume);
+      const before = recent.get(volume) ?? first.get(volume);
       const cores = before && Math.max(cpuMs - before.cpuMs, 0) / (atMs - before.atMs);
       pods[volume.podUid] = {
         cpuMillicores: cores && Math.round(1000 * cores),
@@ -65,9 +65,9 @@ export class SandboxMeter {
     return { pods };
   }
 
-  async #sampleAll(): Promise<void> {
+  async #sampleAll(volumes: readonly RuntimeVolume[]): Promise<Map<RuntimeVolume, Sample>> {
     const samples = new Map<RuntimeVolume, Sample>();
-    for (const volume of this.deps.volumes()) {
+    for (const volume of volumes) {
       const sample = await this.#sample(volume).catch((err: unknown) =>
         log.debug({ err, podUid: volume.podUid }, 'Cannot measure a sandbox'),
       );
@@ -75,8 +75,7 @@ export class SandboxMeter {
       // The files are read without a turn for other work, and a node may have hundreds of pods.
       await setImmediate();
     }
-    this.#samples = samples;
-    this.#sampledAtMs = performance.now();
+    return samples;
   }
 
   async #sample(volume: RuntimeVolume): Promise<Sample | undefined> {

@@ -82,6 +82,7 @@ describe('the sandboxes of /team and /admin', () => {
   });
 
   it("says what to use for E2B's routes for operators", async () => {
+    expect((await call('GET', '/admin/sandboxes/running-counts')).status).to.equal(501);
     const { status, body } = await call('POST', `/admin/teams/${team}/api-keys`);
     expect([status, body.message]).to.eql([
       501,
@@ -90,7 +91,10 @@ describe('the sandboxes of /team and /admin', () => {
   });
 
   it("shows an admin a team's sandbox, with no use where no agent tells it", async () => {
-    const { body } = await call('GET', `/admin/sandboxes?team=${team}&search=NIGHTLY`);
+    // A list does not wait long for the name of a key.
+    const body = await until(async () => {
+ const reply = await call('GET', `/admin/sandboxes?team=${team}&search=NIGHTLY`);
+ return reply.body.items[0].owner.name && reply.body; });
     expect(body.total).to.equal(1);
     expect(body.items[0]).to.deep.include({
       id,

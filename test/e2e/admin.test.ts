@@ -22,14 +22,14 @@ describe("an operator's view of a team @long", () => {
   it("follows what a sandbox uses, by its node's count, until it is killed", async () => {
     const leave = new AbortController();
     const url = `${process.env.E2B_API_URL}/admin/sandboxes?team=${team}&sort=cpu&watch=true`;
-    const { events, ended } = await watchEvents(url, process.env.E2B_API_KEY, leave.signal);
-    ended.catch(() => {});
+    const { events } = await watchEvents(url, process.env.E2B_API_KEY, leave.signal);
     try {
       const inUse = () => events.at(-1)?.items[0]?.inUse ?? {};
       const idleBytes = await until(() => inUse().memoryBytes);
-      const eat = `held=$(head -c ${32 * MIB} /dev/zero | tr '\\0' x); while :; do :; done`;
+      const eat = `held=$(head -c ${64 * MIB} /dev/zero | tr '\\0' x); while :; do :; done`;
       await sandbox.commands.run(eat, { background: true });
       await until(() => inUse().cpuMillicores > 50 && inUse().memoryBytes > idleBytes + 24 * MIB);
+      await until(() => inUse().diskBytes > 0);
       const [{ id, owner, limits }] = events.at(-1).items;
       expect([id, owner.name]).to.eql([sandbox.sandboxId, 'hungry']);
       expect(inUse().memoryBytes).to.be.below(limits.memoryBytes);

@@ -16,5 +16,7 @@ export async function watchEvents(url: string, key = '', signal?: AbortSignal) {
       }
     }
   })();
+  // A test that does not wait for the end need not hear of a cut.
+  watch.ended.catch(() => {});
   return watch;
 }

@@ -69,6 +69,10 @@ const MISSING_FEATURES: readonly (readonly [RegExp, string])[] = [
   [/^\/access-tokens\b/, 'making access tokens: an API key works as a bearer token'],
   [/^\/unstable\/teams\//, "a team's limits and status: see `GET /api-keys` and `GET /usage`"],
   [/^\/unstable\/sandboxes\//, "a sandbox's record: see `GET /events/sandboxes/{id}`"],
+  [
+    /^\/admin\/sandboxes\/running-counts$/,
+    "this count of teams' sandboxes: see `GET /admin/quotas`",
+  ],
   [/^\/nodes\b/, "E2B's routes for nodes: see `GET /admin/overview`, and use `kubectl`"],
   [/^\/admin\/teams\/[^/]+\/api-keys\b/, 'this route of keys: use `/api-keys` with `teamName`'],
   [

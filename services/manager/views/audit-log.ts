@@ -16,6 +16,7 @@ const FORMAT_LABEL = RECORD_LABEL.audit;
 const NAME_PREFIX = 'sandbar-audit-';
 
 const KEEP_DAYS = 30;
+const MAX_CONFLICTS = 100;
 const DEFAULT_LIMITS = { segmentBytes: 128 * 1024, totalBytes: 32 * 2 ** 20 };
 
 /** A record before it has its place in the log. `ownerId` is the key of its sandbox, if one owns that. */
@@ -150,7 +151,7 @@ export class AuditLog {
   }
 
   async #write(lines: string[]): Promise<void> {
-    while (lines.length > 0) {
+    for (let conflicts = 0; lines.length > 0; ) {
       const segments = this.#segments();
       this.#requireRoom(segments, lines);
       const head = segments.at(-1);
@@ -165,7 +166,8 @@ export class AuditLog {
         lines.splice(0, await this.#writeSome(name, open, lines));
       } catch (error) {
         // Another manager wrote first, or has deleted the segment.
-        if (!hasStatus(error, 409) && !(open && hasStatus(error, 404))) throw error;
+        const isConflict = hasStatus(error, 409) || (open && hasStatus(error, 404));
+        if (!isConflict || ++conflicts > MAX_CONFLICTS) throw error;
         await this.store.read(`${this.namespace}/${name}`);
       }
     }

@@ -143,7 +143,9 @@ export function sandboxViewRoutes(deps: SandboxViewDeps) {
       if (isWatch && ctx.method === 'GET') watch(ctx, query);
       else ctx.body = await sandboxList.page(ctx.state.scope, query);
     })
-    .get('/sandboxes/:id', async (ctx) => {
+    .get('/sandboxes/:id', async (ctx, next) => {
+      // That is a route of E2B's, and no sandbox's ID.
+      if (ctx.path === '/admin/sandboxes/running-counts') return next();
       const sandbox = await readScopedSandbox(deps, ctx.state.scope, ctx.params.id);
       if (sandbox.metadata.deletionTimestamp) throw sandboxNotFound(ctx.params.id, sandbox);
       ctx.body = {

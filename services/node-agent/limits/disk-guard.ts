@@ -26,6 +26,8 @@ import { replaceJsonFile } from '../json-file.ts';
 const LOOK_MS = 250;
 /** How often a sandbox is measured whatever the node's growth, which others' deletes can hide. */
 const ROUTINE_MS = 25_000;
+/** How much less often one is measured that stays paused, and only while someone looks. */
+const PAUSED_RECOUNT_MS = 300_000;
 const RETRY_MS = 2000;
 const PARALLEL_WALKS = 4;
 /** A tree with more than this takes seconds to walk. */
@@ -79,6 +81,8 @@ interface Watched {
   use: PodDiskUse;
   /** Whether it may have begun over a limit: with restored files, or under the last agent. */
   hasInheritedUse: boolean;
+  /** Whether it was paused when it was last measured. */
+  wasPaused?: boolean;
   /** The node's growth at which it could pass a limit. */
   suspectAt: DiskAmount;
   notBeforeMs: number;
@@ -130,9 +134,15 @@ export class DiskGuard {
     return { bytes: totalOf(watched.use, 'bytes'), inodes: totalOf(watched.use, 'inodes') };
   }
 
-  /** What a sandbox had on the disk when it was last measured, if it has been. */
+  /**
+   * What a sandbox had on the disk when it was last measured, if it has been. For one that is new, or
+   * paused and so left out of the routine, this starts a walk that a later call profits from.
+   */
   lastBytesOf(volume: RuntimeVolume): number | undefined {
-    const { use } = this.#of(volume);
+    const { use, wasPaused, routineAtMs, notBeforeMs } = this.#of(volume);
+    const now = performance.now();
+    const isDue = use === NOTHING || now >= routineAtMs + (wasPaused ? PAUSED_RECOUNT_MS : 0);
+    if (isDue && now >= notBeforeMs) void this.measure(volume);
     return use === NOTHING ? undefined : totalOf(use, 'bytes');
   }
 
@@ -188,6 +198,7 @@ export class DiskGuard {
     const startMs = performance.now();
     watched.notBeforeMs = startMs + RETRY_MS;
     if (!pod || pod.metadata.deletionTimestamp) return;
+    watched.wasPaused = this.deps.freezer.isPaused(volume);
     const walk = async () => {
       const use = await this.#walks.run(totalOf(watched.use, 'inodes'), () =>
         measurePod(this.deps, volume, pod.spec),

@@ -24,26 +24,26 @@ describe("the meter of a node's sandboxes", () => {
       'v2/memory.current': '9000\n',
       'v2/memory.stat': 'file 2000\nshmem 0\nslab_reclaimable 0\n',
     });
-    let samples = 0;
+    let measurements = 0;
     const meter = new SandboxMeter({
       volumes() {
+        measurements++;
+        return ['v1', 'v2', 'gone'].map((podUid) => ({ podUid }));
+      },
+      async cgroupOf({ podUid }, controller) {
         // Both have used one CPU all the time, and a long time before.
         const ms = Math.round(performance.now()) + 1e7;
         write({
           'v1/cpuacct/cpuacct.usage': `${ms * 1e6}`,
           'v2/cpu.stat': `usage_usec ${ms}000\n`,
         });
-        samples++;
-        return volumes;
+        return join(root, podUid, podUid === 'v1' ? controller : '');
       },
-      cgroupOf: async ({ podUid }, controller) =>
-        join(root, podUid, podUid === 'v1' ? controller : ''),
       diskBytesOf: ({ podUid }) => (podUid === 'v1' ? 77 : undefined),
     });
-    const volumes = ['v1', 'v2', 'gone'].map((podUid) => ({ podUid }));
 
     const [{ pods }] = await Promise.all([meter.measure(), meter.measure()]);
-    expect(samples).to.equal(2);
+    expect(measurements).to.equal(1);
     expect(pods).to.have.keys('v1', 'v2');
     expect(pods.v1).to.include({ memoryBytes: 4000, diskBytes: 77 });
     expect(pods.v2).to.include({ memoryBytes: 7000, diskBytes: undefined });
