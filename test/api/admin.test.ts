@@ -93,8 +93,9 @@ describe('the sandboxes of /team and /admin', () => {
   it("shows an admin a team's sandbox, with no use where no agent tells it", async () => {
     // A list does not wait long for the name of a key.
     const body = await until(async () => {
- const reply = await call('GET', `/admin/sandboxes?team=${team}&search=NIGHTLY`);
- return reply.body.items[0].owner.name && reply.body; });
+      const reply = await call('GET', `/admin/sandboxes?team=${team}&search=NIGHTLY`);
+      return reply.body.items[0].owner.name && reply.body;
+    });
     expect(body.total).to.equal(1);
     expect(body.items[0]).to.deep.include({
       id,

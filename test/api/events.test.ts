@@ -35,8 +35,10 @@ describe('lifecycle events', () => {
   const endOf = async (id) => (await upTo('kill', id)).at(-1).eventData;
 
   it('tell an owner what an operator did, and only that @long', async () => {
-    const owner = await one.newKey(pool.metadata.namespace);
-    const id = (await one.create(pool, {}, owner)).body.sandboxID;
+    const own = await newPool(1);
+    const owner = await one.newKey(own.metadata.namespace);
+    await caughtUp(one);
+    const id = (await one.create(own, {}, owner)).body.sandboxID;
     const acts = [
       ['POST', `/admin/sandboxes/${id}/pause`],
       ['POST', `/team/sandboxes/${id}/resume`, owner],

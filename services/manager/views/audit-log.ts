@@ -151,7 +151,7 @@ export class AuditLog {
   }
 
   async #write(lines: string[]): Promise<void> {
-    for (let conflicts = 0; lines.length > 0; ) {
+    for (let conflicts = 0; lines.length > 0;) {
       const segments = this.#segments();
       this.#requireRoom(segments, lines);
       const head = segments.at(-1);

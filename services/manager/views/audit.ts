@@ -58,7 +58,7 @@ export class Audit {
   }
 
   async #write({ key, requestId }: Caller, { target, ...act }: Act): Promise<void> {
-    const kind = 'isPerson' in key && key.isPerson ? 'person' : 'key';
+    const kind = key.isPerson ? 'person' : 'key';
     const actor = { kind, id: key.id, name: key.name } as const;
     const record = { at: new Date().toISOString(), actor, ...act, target, requestId };
     await this.log.append(record).catch((error: unknown) => {

@@ -11,6 +11,7 @@ import {
   operatorMark,
   type OperatorAct,
 } from '../../domain/sandbox/operator-mark.ts';
+import { teamOfSandbox } from '../../domain/sandbox/owner-index.ts';
 import { expectsRuntime } from '../../domain/sandbox/pod.ts';
 import { requireLive } from '../../domain/sandbox/wait.ts';
 import { hasTrafficToken } from '../../domain/tokens/traffic.ts';
@@ -29,13 +30,7 @@ import { killOwnSandbox, setSandboxTimeout } from '../use-cases/lifetime.ts';
 import { connectSandbox, pauseSandbox, type ResumeDeps } from '../use-cases/pause.ts';
 import { isAnothers, type AuditDeps } from './audit.ts';
 import { newScopedRouter, type ScopedContext } from './scope.ts';
-import {
-  owningKeyOf,
-  reachOf,
-  readScopedSandbox,
-  teamOfSandbox,
-  uniqueIdOf,
-} from './scoped-sandboxes.ts';
+import { owningKeyOf, reachOf, readScopedSandbox, uniqueIdOf } from './scoped-sandboxes.ts';
 
 const seconds = z.int().min(0);
 const Pause = z.looseObject({ memory: z.boolean().nullish() });

@@ -10,11 +10,12 @@ import {
   shownStateOf,
   shutdownAtMs,
 } from '../../domain/sandbox/lifecycle.ts';
+import { teamOfSandbox } from '../../domain/sandbox/owner-index.ts';
 import { templateOf } from '../../domain/sandbox/pool.ts';
 import { parseQuantity } from '../../platform/kube/quantity.ts';
 import type { Amounts, SandboxRow, SandboxState } from '../../protocol/api/sandboxes.ts';
 import { EVERYONE, isInReach } from '../owned-sandboxes.ts';
-import { owningKeyOf, teamOfSandbox } from './scoped-sandboxes.ts';
+import { owningKeyOf } from './scoped-sandboxes.ts';
 
 /** How much of a sandbox's metadata a row has. It bounds what a page and a search cost. */
 const MAX_METADATA_CHARS = 4096;
