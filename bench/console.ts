@@ -8,6 +8,7 @@ import { ConsoleSettings } from '../crds/settings.ts';
 import { buildPages, compressPages, PAGES_DIR } from '../scripts/build-pages.ts';
 import { startConsole } from '../services/console/server.ts';
 import { randomName } from '../services/domain/sandbox/id.ts';
+import { log } from '../services/platform/telemetry/log.ts';
 import { launchChromium } from '../test/support/chromium.ts';
 import type { Measure } from './report.ts';
 import { timed } from './rig.ts';
@@ -165,6 +166,8 @@ async function measure(sandbar: Install, visit: Visit, size: number, rounds: num
 /** How quick the list is with many sandboxes and with few, what a first visit loads, and what it writes. */
 export async function webConsole({ size = 10_000, rounds = 10 }: Run): Promise<Measure[]> {
   if (size <= FEW) throw new Error(`--size must be above ${FEW}, which it is compared with`);
+  // The console runs in this process, whose output is the report.
+  log.level = 'error';
   await buildPages(PAGES_DIR);
   await compressPages(PAGES_DIR);
   return withInstall(async (sandbar, signal) => {

@@ -55,7 +55,8 @@ describe("the install's console", () => {
     expect(await statusAt(`console.${process.env.E2B_DOMAIN}`)).to.equal(421);
   });
 
-  it('loads under 300 KB for any first visit, since all its pages but the terminal come to less', async () => {
+  it('loads under 300 KB for any first visit, since all its files together come to less', async () => {
+    // Each file names those that it loads, and a Set's iterator takes in what is added meanwhile.
     const files = new Set(['/']);
     let bytes = 0;
     for (const file of files) {
@@ -63,8 +64,7 @@ describe("the install's console", () => {
       expect(reply.headers.get('content-encoding'), file).to.equal('gzip');
       bytes += Number(reply.headers.get('content-length'));
       const named = (await reply.text()).matchAll(/(?:assets|\.)\/([\w-]+-[\w-]{8}\.(?:js|css))/g);
-      for (const [, name] of named)
-        if (!/^(terminal|xterm)/.test(name)) files.add(`/assets/${name}`);
+      for (const [, name] of named) files.add(`/assets/${name}`);
     }
     expect(files.size).to.be.above(10);
     expect(bytes).to.be.below(300_000);
