@@ -13,6 +13,7 @@ import {
   type ConfigPart,
   type ConfigProp,
 } from '../config/index.ts';
+import { usagePricesOf } from '../config/usage.ts';
 import { SHIPPED_TEMPLATES } from '../images/shipped.ts';
 import {
   buildSettingsOf,
@@ -59,6 +60,8 @@ export interface ManagerProps extends ComponentProps {
   readonly volumes?: ConfigProp<'volumes'>;
   /** How lifecycle events are kept and sent. @default 7 days, to public addresses */
   readonly events?: ConfigProp<'events'>;
+  /** What usage costs. @default no prices */
+  readonly usage?: ConfigProp<'usage'>;
   /** What each new sandbox ID starts with. @default '' */
   readonly sandboxIdPrefix?: string;
   /** The pools, for their namespaces. @default one in `default` */
@@ -165,6 +168,7 @@ export class Manager extends Workload<typeof ManagerSettings> {
         MAX_CLAIM_WORKERS: manager.maxClaimWorkers,
         MAX_CREATE_QPS: manager.maxCreateQps,
         WEBHOOK_RANGES: config.events.webhookRanges,
+        USAGE_PRICES: usagePricesOf(config.usage),
         EVENTS_KEEP_DAYS: config.events.keepDays,
         TEAM_LABELS: manager.teamLabels,
         SHARED_POOLS: manager.sharedPools ?? stockPoolsOf(config),

@@ -9,6 +9,7 @@ import { LedgerStore } from '../../domain/usage/store.ts';
 import type { Cache } from '../../platform/kube/cache.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { hasStatus, isUnreachable } from '../../platform/kube/errors.ts';
+import { keyOf } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import type { UsageKind } from '../../protocol/api/usage.ts';
 import { measureUsage } from './counters.ts';
@@ -125,8 +126,13 @@ export class UsageRecorder {
 
   #see(sandbox: Sandbox, isDeleted: boolean): void {
     const id = meterIdOf(sandbox);
-    const seen = observe(sandbox, isDeleted, this.#firstSeenMs(id));
-    if (seen) this.ledger.observe(id, seen, Date.now());
+    try {
+      const seen = observe(sandbox, isDeleted, this.#firstSeenMs(id));
+      if (seen) this.ledger.observe(id, seen, Date.now());
+    } catch (err) {
+      // A template has no schema, and one that cannot be read must not hold up all others.
+      log.warn({ err, sandbox: keyOf(sandbox) }, "Cannot tell a sandbox's usage");
+    }
     if (isDeleted) this.ledger.forget(id);
   }
 

@@ -8,22 +8,26 @@ import { conditionOf } from '../../platform/kube/conditions.ts';
 import { parseQuantity } from '../../platform/kube/quantity.ts';
 import { createdAtMs } from '../../platform/kube/resources.ts';
 import { announcedLabelsOf } from '../network/claim-labels.ts';
-import { claimedAtMs, claimOf, ownerTeamOf } from '../sandbox/claim-record.ts';
+import { claimedAtMs, claimOf } from '../sandbox/claim-record.ts';
 import { isMoving } from '../sandbox/evacuation.ts';
 import {
   hasSettledPause,
+  isFinished,
   isRecycling,
   isUnclaimed,
   lifecycleOf,
   shutdownAtMs,
 } from '../sandbox/lifecycle.ts';
-import { BY_OWNER } from '../sandbox/owner-index.ts';
+import { BY_OWNER, teamOfSandbox } from '../sandbox/owner-index.ts';
 import { limitOf, requestOf } from '../sandbox/pod.ts';
 import { BY_POOL_UID, templateOf } from '../sandbox/pool.ts';
 import type { Account, Allotment, Reading } from './amounts.ts';
 
-/** A Sandbox's annotations have no schema, and one name that cannot be stored would hold up all. */
+/** A Sandbox's template has no schema, and one name that cannot be stored would hold up all. */
 const MAX_NAME_CHARS = 128;
+
+/** A limit may be far beyond any node, and must not take the totals to infinity. */
+const MAX_SIZE = { cpu: 4096, memory: 2 ** 46 };
 
 /** What one version of a Sandbox says of its usage. */
 export interface Observation {
@@ -45,13 +49,13 @@ export const meterIdOf = ({ metadata }: Sandbox): string =>
 export const accountFor = (...[team, key, template, kind]: Account): Account => [
   key === ADMIN_KEY_ID ? ADMIN_TEAM_NAME : team,
   key.slice(0, MAX_NAME_CHARS),
-  `${template}`.slice(0, MAX_NAME_CHARS),
+  typeof template === 'string' ? template.slice(0, MAX_NAME_CHARS) : '',
   kind,
 ];
 
 /** Undefined for what nobody has asked for yet, such as a member of an operator's pool. */
 export function accountOf(sandbox: Sandbox): Account | undefined {
-  const team = ownerTeamOf(sandbox) ?? sandbox.metadata.namespace;
+  const team = teamOfSandbox(sandbox);
   const template = templateOf(sandbox);
   if (isUnclaimed(sandbox)) {
     const key = BY_POOL_UID(sandbox).length > 0 && announcedLabelsOf(sandbox)[LABEL.owner];
@@ -66,22 +70,27 @@ export function accountOf(sandbox: Sandbox): Account | undefined {
 }
 
 /** The first container's limit, which is the size that the API gives. With none, it is its request. */
-function sizeOf({ spec, status }: Sandbox, resource: string): number {
+function sizeOf({ spec, status }: Sandbox, resource: keyof typeof MAX_SIZE): number {
   const main = spec.template?.spec?.containers?.[0];
   const asked = main && (limitOf(main, resource) || requestOf(main, resource));
-  return Math.max(parseQuantity(status?.limits?.[resource] ?? 0) || asked || 0, 0);
+  const size = parseQuantity(status?.limits?.[resource] ?? 0) || asked || 0;
+  return Math.min(Math.max(size, 0), MAX_SIZE[resource]);
 }
 
 const transitionMs = (sandbox: Sandbox, condition: string): number =>
   Date.parse(conditionOf(sandbox, condition)?.lastTransitionTime ?? '') || 0;
 
-/** When a sandbox ended, if it has. A deletion and a recycling leave no time of their own. */
-function endOf(sandbox: Sandbox, isDeleted: boolean, seenAtMs: number): number | undefined {
-  const { deletionTimestamp, labels } = sandbox.metadata;
-  if (lifecycleOf(sandbox).kind === 'ended') return transitionMs(sandbox, 'Ready') || seenAtMs;
-  const isOver =
-    isDeleted || deletionTimestamp || isRecycling(sandbox) || labels?.[LABEL.reservedFailed];
-  return isOver ? Math.min(shutdownAtMs(sandbox), seenAtMs) : undefined;
+/** Whether a sandbox's life is over, though its object is still there. */
+export const hasEnded = (sandbox: Sandbox): boolean =>
+  isFinished(sandbox) ||
+  isRecycling(sandbox) ||
+  !!sandbox.metadata.deletionTimestamp ||
+  !!sandbox.metadata.labels?.[LABEL.reservedFailed];
+
+/** When a sandbox ended. A deletion and a recycling leave no time of their own. */
+function endMsOf(sandbox: Sandbox, seenAtMs: number): number {
+  const finishedAtMs = isFinished(sandbox) && transitionMs(sandbox, 'Ready');
+  return Math.min(finishedAtMs || seenAtMs, shutdownAtMs(sandbox));
 }
 
 /**
@@ -93,8 +102,8 @@ export function observe(
   isDeleted: boolean,
   seenAtMs: number,
 ): Observation | undefined {
-  const endMs = endOf(sandbox, isDeleted, seenAtMs);
-  if (endMs !== undefined) return { sinceMs: endMs, hasEnded: true };
+  if (isDeleted || hasEnded(sandbox))
+    return { sinceMs: endMsOf(sandbox, seenAtMs), hasEnded: true };
   const { kind, pause } = lifecycleOf(sandbox);
   if (kind === 'starting') return undefined;
   const account = accountOf(sandbox);

@@ -2,7 +2,7 @@
 // count the sandbox until then. So managers store the times of the ends that no leader has stored.
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { LedgerHead } from '../../domain/usage/ledger.ts';
-import { meterIdOf, observe } from '../../domain/usage/reading.ts';
+import { accountOf, hasEnded, meterIdOf } from '../../domain/usage/reading.ts';
 import type { LedgerStore, SeenEnd } from '../../domain/usage/store.ts';
 import type { Cache } from '../../platform/kube/cache.ts';
 import { every } from '../every.ts';
@@ -29,11 +29,9 @@ export function witnessEnds(
 ): void {
   const noted = new Map<string, SeenEnd>();
   sandboxes.onChange((next, previous) => {
-    const now = Date.now();
-    if (!previous || noted.size >= MAX_ENDS) return;
-    if (next && !observe(next, false, now)?.hasEnded) return;
-    if (!observe(previous, false, now)?.reading) return;
-    noted.set(meterIdOf(previous), [now, (next ?? previous).metadata.resourceVersion]);
+    if (!previous || (next && !hasEnded(next))) return;
+    if (hasEnded(previous) || !accountOf(previous) || noted.size >= MAX_ENDS) return;
+    noted.set(meterIdOf(previous), [Date.now(), (next ?? previous).metadata.resourceVersion]);
   });
 
   async function storeOverdue(): Promise<void> {
