@@ -185,7 +185,10 @@ describe("the console's pages", () => {
     const { buildId } = await Template.buildInBackground(steps, 'built', { apiKey });
     const page = await open('/templates', { apiKey });
     await page.getByRole('link', { name: buildId.slice(0, 8) }).click();
-    await page.getByRole('log').getByText(/^Said <img Src=x/).waitFor();
+    await page
+      .getByRole('log')
+      .getByText(/^Said <img Src=x/)
+      .waitFor();
     const [builder] = await Sandbox.list({ apiKey }).nextItems();
     await (await Sandbox.connect(builder.sandboxId, { apiKey })).files.write('/tmp/go', '');
 

@@ -14,11 +14,12 @@ import {
 } from 'lucide-preact';
 import { useLocation } from 'preact-iso';
 import { useState } from 'preact/hooks';
+import { useMe } from '../api/me.ts';
 import { IconButton } from '../ui/button.tsx';
 import { Account } from './account.tsx';
 import { Brand } from './brand.tsx';
 
-const GROUPS: { label: string; href: string; icon: LucideIcon }[][] = [
+const groupsFor = (isAdmin: boolean): { label: string; href: string; icon: LucideIcon }[][] => [
   [
     { label: 'Overview', href: '/', icon: LayoutDashboard },
     { label: 'Sandboxes', href: '/sandboxes', icon: Box },
@@ -27,7 +28,7 @@ const GROUPS: { label: string; href: string; icon: LucideIcon }[][] = [
     { label: 'Volumes', href: '/volumes', icon: HardDrive },
   ],
   [
-    { label: 'Keys and quotas', href: '/keys', icon: KeyRound },
+    { label: isAdmin ? 'Teams and keys' : 'Keys', href: '/keys', icon: KeyRound },
     { label: 'Usage', href: '/usage', icon: ChartColumn },
     { label: 'Audit log', href: '/audit', icon: ScrollText },
   ],
@@ -37,6 +38,7 @@ const GROUPS: { label: string; href: string; icon: LucideIcon }[][] = [
 /** The links to the pages, and the account. In a narrow window it folds into a bar. */
 export function Sidebar() {
   const { path } = useLocation();
+  const { isAdmin } = useMe();
   const [isOpen, setIsOpen] = useState(false);
   const section = `/${path.split('/')[1]}`;
   return (
@@ -60,7 +62,7 @@ export function Sidebar() {
       </div>
       <div class="sidebar-body">
         <nav aria-label="Main">
-          {GROUPS.map((links, index) => (
+          {groupsFor(isAdmin).map((links, index) => (
             <ul key={index}>
               {links.map(({ label, href, icon: Icon }) => (
                 <li key={href}>

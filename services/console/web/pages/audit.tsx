@@ -40,7 +40,7 @@ export function Audit() {
   return (
     <Page
       title="Audit log"
-      description={`What operators did to ${isAdmin ? "others'" : "your team's"} sandboxes. Each record is written before its act.`}
+      description={`What operators did to ${isAdmin ? "others'" : "your team's"} sandboxes. Each record is written before the action, which may then fail.`}
     >
       <div class="row" role="search">
         <SearchField
@@ -87,7 +87,7 @@ export function Audit() {
                     ),
                   },
                   {
-                    header: 'Act',
+                    header: 'Action',
                     cell: ({ action, target }) => (
                       <div class="cell-fill">
                         <span class="truncate">{ACTIONS[action]}</span>

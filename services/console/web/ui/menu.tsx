@@ -1,6 +1,7 @@
 import { Ellipsis, type LucideIcon } from 'lucide-preact';
 import { useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { IconButton } from './button.tsx';
+import { createStore } from './store.ts';
 
 export interface MenuItem {
   label: string;
@@ -10,6 +11,11 @@ export interface MenuItem {
 }
 
 const GAP_PX = 4;
+
+const openMenus = createStore(0);
+
+/** Whether any menu is open. */
+export const useIsMenuOpen = () => openMenus.use() > 0;
 
 /** Puts a menu under its button, or above it where there is no room. */
 function place(menu: HTMLElement, button: Element) {
@@ -42,7 +48,11 @@ export function Menu({ label, items }: { label: string; items: (MenuItem | false
     follow();
     element.querySelector('button')?.focus({ preventScroll: true });
     addEventListener('scroll', follow, true);
-    return () => removeEventListener('scroll', follow, true);
+    openMenus.set(openMenus.get() + 1);
+    return () => {
+      removeEventListener('scroll', follow, true);
+      openMenus.set(openMenus.get() - 1);
+    };
   }, [isOpen]);
 
   return (

@@ -1,5 +1,6 @@
 import { CircleAlert, Info, type LucideIcon, TriangleAlert } from 'lucide-preact';
 import type { ComponentChildren } from 'preact';
+import { useRef } from 'preact/hooks';
 import { ApiError } from '../api/client.ts';
 import { Button } from './button.tsx';
 
@@ -66,12 +67,27 @@ export function Notice(props: { tone?: keyof typeof NOTICE_ICONS; children: Comp
   );
 }
 
+interface QueryState<T> {
+  data: T | undefined;
+  error: Error | null;
+  errorUpdateCount?: number;
+  refetch: () => unknown;
+}
+
+/** A query with no data forgets its error at each poll. This keeps it, so that the page does not flicker. */
+export function useLastError({ data, error, errorUpdateCount }: QueryState<unknown>) {
+  const last = useRef(error);
+  if (error || data !== undefined || !errorUpdateCount) last.current = error;
+  return last.current;
+}
+
 /** A query's data, or its loading or error state. Data that could not be refreshed stays, and says so. */
 export function Loaded<T>(props: {
-  query: { data: T | undefined; error: Error | null; refetch: () => unknown };
+  query: QueryState<T>;
   children: (data: T) => ComponentChildren;
 }) {
-  const { data, error, refetch } = props.query;
+  const { data, refetch } = props.query;
+  const error = useLastError(props.query);
   if (data === undefined) return error ? <ErrorState error={error} retry={refetch} /> : <Loading />;
   return (
     <>

@@ -1,10 +1,12 @@
 import type { ComponentChildren } from 'preact';
+import { useRef } from 'preact/hooks';
 import type { Amounts, SandboxRow } from '../../../../protocol/api/sandboxes.ts';
 import { path, withQuery } from '../../api/client.ts';
 import { useMe } from '../../api/me.ts';
 import { useAddressQuery } from '../../ui/address.ts';
 import { Meter } from '../../ui/figures.tsx';
 import { formatBytes, formatCpu } from '../../ui/format.ts';
+import { useIsMenuOpen } from '../../ui/menu.tsx';
 import { SandboxState } from '../../ui/sandbox-state.tsx';
 import { type Column, type Sort, Table } from '../../ui/table.tsx';
 import { Time } from '../../ui/time.tsx';
@@ -73,6 +75,10 @@ export function SandboxTable(props: {
   onSort: (sort: Sort) => void;
 }) {
   const { isAdmin } = useMe();
+  // The rows hold still while a menu is open, or its row could move away with it.
+  const rows = useRef(props.rows);
+  if (!useIsMenuOpen()) rows.current = props.rows;
+
   const columns: (Column<SandboxRow> | false)[] = [
     { header: 'Sandbox', cell: (sandbox) => <Name sandbox={sandbox} /> },
     { header: 'State', width: '7rem', cell: (sandbox) => <SandboxState brief sandbox={sandbox} /> },
@@ -127,5 +133,13 @@ export function SandboxTable(props: {
       cell: (sandbox) => <SandboxMenu sandbox={sandbox} />,
     },
   ];
-  return <Table label="Sandboxes" columns={columns} rowKey={({ id }) => id} {...props} />;
+  return (
+    <Table
+      label="Sandboxes"
+      columns={columns}
+      rowKey={({ id }) => id}
+      {...props}
+      rows={rows.current}
+    />
+  );
 }

@@ -15,7 +15,7 @@ import { confirmThen } from '../../ui/dialog.tsx';
 import { Facts } from '../../ui/figures.tsx';
 import { formatBytes, formatCount } from '../../ui/format.ts';
 import { Card, Page } from '../../ui/page.tsx';
-import { Empty, Loaded } from '../../ui/states.tsx';
+import { Empty, Loaded, useLastError } from '../../ui/states.tsx';
 import { Time } from '../../ui/time.tsx';
 import { CreateSandbox } from '../sandboxes/create.tsx';
 import { BuildBadge, BuildLog, BuildTable } from './builds.tsx';
@@ -38,6 +38,7 @@ function TemplatePage({ name }: { name: string }) {
   const template = useGet<TemplateInfo>(path`/templates/${name}`, {}, POLLED);
   const builds = useGet<TemplateBuildInfo[]>(path`/templates/${name}/builds`, {}, POLLED);
   const info = isMissing(template.error) ? undefined : template.data;
+  const isUnknown = isMissing(useLastError(builds));
   const isOwnBuild = info?.builtByTeam === team.name;
 
   const remove = () =>
@@ -75,7 +76,7 @@ function TemplatePage({ name }: { name: string }) {
           <TemplatePool template={name} />
         </div>
       )}
-      {isMissing(builds.error) ? (
+      {isUnknown ? (
         <Card>
           <Empty
             icon={Layers}
