@@ -21,6 +21,7 @@ const PAGES: Record<string, ComponentType> = {
   '/sandboxes/:id/:tab?': page(async () => (await import('./pages/sandbox/sandbox.tsx')).Sandbox),
 
   // Snapshots
+  '/snapshots': page(async () => (await import('./pages/snapshots/snapshots.tsx')).Snapshots),
 
   // Templates and volumes
   '/templates': page(async () => (await import('./pages/templates/templates.tsx')).Templates),
