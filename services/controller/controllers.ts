@@ -100,6 +100,7 @@ import {
 import { forcedPauseReconciler } from './disruption/forced-pauses.ts';
 import { evacuationReconciler, isDepartureChange } from './disruption/nodes.ts';
 import { onNewEvents, webhookReconciler } from './event-journal/deliveries.ts';
+import { ReadingsCollector } from './event-journal/readings-collector.ts';
 import { LifecycleRecorder } from './event-journal/recorder.ts';
 import { identityReconciler } from './identity-tokens.ts';
 import { reconcileControlKeys, reconcileEgressCa } from './keys/published.ts';
@@ -620,7 +621,7 @@ export async function startSecurityProfiles(
 /** The journal has one writer and one position. Webhooks only read it, each with its own cursor. */
 export async function startLifecycleEvents(
   { controller, watch, signal }: ControllerHost,
-  { kube, keyring, policies, sandboxes, checkpoints, settings }: LeaderDeps,
+  { kube, keyring, policies, sandboxes, checkpoints, pods, agents, settings }: LeaderDeps,
 ): Promise<void> {
   const namespace = settings.SYSTEM_NAMESPACE;
   const [history, webhooks, oomReports] = await Promise.all([
@@ -642,6 +643,12 @@ export async function startLifecycleEvents(
     retention,
     signal,
   ).run();
+
+  const { readings } = history;
+  if (archive && readings) {
+    const { keepDays } = retention;
+    void new ReadingsCollector({ agents, pods, archive, readings, keepDays }, signal).run();
+  }
 
   const mayCall = webhookAddressFilter(settings.WEBHOOK_RANGES, policies);
   const deps = { webhooks, history, keyring, mayCall, signal };

@@ -120,6 +120,9 @@ export class NodeAgents {
   /** The services' image that a node's agent runs, where that is known. */
   servicesImageOn: (node: string) => string | undefined = () => undefined;
 
+  /** The nodes that have an agent. */
+  nodes: () => string[] = () => [];
+
   private constructor(
     private readonly locate: LocateAgent,
     private readonly connections: Agent,
@@ -145,6 +148,7 @@ export class NodeAgents {
       [...pods.find(byAddress, address)].some((pod) => !hasCertificates(pod));
     const agents = await NodeAgents.at(keyring, locate, signal, lacksCertificate);
     agents.servicesImageOn = (node) => agentOn(node)?.metadata.annotations?.[IMAGE_ANNOTATION];
+    agents.nodes = () => [...pods.all()].flatMap(byNode);
     return agents;
   }
 

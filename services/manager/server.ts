@@ -24,13 +24,14 @@ import { createLimitedServer } from '../platform/http/listeners.ts';
 import { acceptTlsToo } from '../platform/http/optional-tls.ts';
 import type { Kube } from '../platform/kube/client.ts';
 import { sharedStore } from '../platform/kube/registry.ts';
-import { SERVICES } from '../platform/kube/resources.ts';
+import { NODES, SERVICES } from '../platform/kube/resources.ts';
 import { log } from '../platform/telemetry/log.ts';
 import { LISTENERS } from '../protocol/listeners.ts';
 import { openBackends } from './backends.ts';
 import { buildRequestDeps } from './builds/builds.ts';
 import { PrivateImages } from './builds/images.ts';
 import { renewEcrLogins } from './builds/logins.ts';
+import { CreateSheets } from './create-stats.ts';
 import { drainerOf } from './drain.ts';
 import { createE2bApp, type ApiDeps } from './e2b/app.ts';
 import { every } from './every.ts';
@@ -50,6 +51,7 @@ import { inUseByNode } from './views/in-use.ts';
 import { prepareEntries } from './views/sandbox-entry.ts';
 import { SandboxList } from './views/sandbox-list.ts';
 import { Watches } from './views/watches.ts';
+import { EventOwners } from './views/event-owners.ts';
 import { Volumes } from './volumes/volumes.ts';
 import { Webhooks } from './webhooks.ts';
 
@@ -120,6 +122,7 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     builds: buildRequestDeps({ ...createDeps, kube }, env),
     domains: env.DOMAINS,
     tls: env.TLS,
+    sdkUrls: { api: env.SDK_API_URL?.origin, sandbox: env.SDK_SANDBOX_URL?.origin },
     maxTimeoutSeconds: env.MAX_TIMEOUT_SECONDS,
     maxPoolMembersPerKey: env.MAX_POOL_MEMBERS_PER_KEY,
     idempotency: new Idempotency(kube, namespace, keyring),
@@ -127,6 +130,9 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     history,
     ledger: await LedgerStore.watch(kube, namespace, signal),
     prices: env.USAGE_PRICES,
+    eventOwners: new EventOwners({ ...deps, history, keys }),
+    creates: new CreateSheets(history.archive, signal),
+    nodes: () => sharedStore(kube, NODES, {}, signal),
     eventsKeepDays: env.EVENTS_KEEP_DAYS,
     webhooks: new Webhooks(
       kube,
@@ -180,9 +186,10 @@ export async function startManager(
   );
   if (env.SERVER_TLS_DIR) acceptTlsToo(server, certificateIn(env.SERVER_TLS_DIR));
   const drainServer = drainerOf(server);
-  const drain = (lingerMs: number) => {
+  const drain = async (lingerMs: number) => {
     api.watches.close();
-    return drainServer(lingerMs);
+    await drainServer(lingerMs);
+    await api.creates.finish();
   };
   await once(server.listen(listen), 'listening');
   return { api, port: (server.address() as AddressInfo).port, drain };

@@ -127,7 +127,16 @@ export async function serveControl(
   { trustedKeys, volumeOf, verbs }: ControlServerDeps,
 ): Promise<Server> {
   const router = new Router();
-  const { grant, describeNode, measureSandboxes, cancelSave, forgetState, ...rest } = verbs;
+  const {
+    grant,
+    describeNode,
+    measureSandboxes,
+    readings,
+    collectReadings,
+    cancelSave,
+    forgetState,
+    ...rest
+  } = verbs;
   const operations: OperationHandlers = rest;
   function route<V extends Operation>(verb: V): void {
     const { wireName, request } = VERBS[verb];
@@ -151,7 +160,14 @@ export async function serveControl(
       result: await grant(ctx.params.uid!, request, hangUpOf(ctx)),
     } satisfies VerbResponse;
   });
-  const ofNode: NodeHandlers = { describeNode, measureSandboxes, cancelSave, forgetState };
+  const ofNode: NodeHandlers = {
+    describeNode,
+    measureSandboxes,
+    readings,
+    collectReadings,
+    cancelSave,
+    forgetState,
+  };
   function routeToNode<V extends NodeVerb>(verb: V): void {
     router.post(nodeVerbPath(verb), async (ctx) => {
       const request = VERBS[verb].request.parse(ctx.request.body) as VerbRequest<V>;

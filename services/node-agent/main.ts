@@ -39,6 +39,8 @@ import { prepareNesting } from './nesting/prepare.ts';
 import { installSeccompProfile } from './nesting/seccomp.ts';
 import { startFirewall } from './network/node-firewall.ts';
 import { NODE_TOOL } from './node-tool.ts';
+import { ReadingsKeeper } from './readings/keeper.ts';
+import { ReadingsSpool } from './readings/spool.ts';
 import { CaBundles } from './runtime-volume/ca-bundles.ts';
 import { csiRoutes, serveKubelet } from './runtime-volume/csi.ts';
 import { StopMarks } from './runtime-volume/stop-marks.ts';
@@ -109,6 +111,8 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
   );
   const disks = new DiskGuard({ containerd, api, kubeletDir, nodeDisks, pauses, freezer, podOf });
   const records = new RestoreRecords();
+  const spool = await ReadingsSpool.open(join(home, 'readings-v1'));
+  const readings = new ReadingsKeeper(containerd, kubeletDir, spool);
   installSeccompProfile(kubeletDir);
   const volumes = await RuntimeVolumes.open(home, join(import.meta.dirname, 'runtime'), {
     async prepare(volume) {
@@ -132,10 +136,12 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         restore && drivers.forVolume(volume).then((driver) => driver.finishRestore(volume)),
       ]);
       if (isAwaited) records.noteLaunch(volume);
+      readings.follow(volume);
       return command;
     },
     gone(volume) {
       const { podUid } = volume;
+      readings.keep(volume);
       memory.forget(volume);
       machines.forget(volume);
       startingFirewall
@@ -144,6 +150,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
     },
   });
   const allVolumes = () => volumes.all();
+  readings.adopt(volumes.all());
   void cgroupLimits.run(allVolumes, stopping);
   void memory.run(allVolumes, stopping);
   await machines.adopt(volumes.all());
@@ -258,6 +265,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         inPlace,
         commits,
         processes,
+        readings,
         meter,
       }),
     },

@@ -10,6 +10,7 @@ import type { ForcedPauses } from './limits/forced-pauses.ts';
 import type { Processes } from './memory/processes.ts';
 import { countMemoryLeftOut } from './metrics.ts';
 import type { NodeFirewall } from './network/node-firewall.ts';
+import type { ReadingsKeeper } from './readings/keeper.ts';
 import { markStopAction } from './runtime-volume/stop-marks.ts';
 import type { SandboxMeter } from './sandbox-meter.ts';
 import type { StateCache } from './saved-state/cache.ts';
@@ -30,6 +31,7 @@ interface VerbDeps {
   readonly inPlace: InPlaceRestores;
   readonly commits: Commits;
   readonly processes: Processes;
+  readonly readings: ReadingsKeeper;
   readonly meter: SandboxMeter;
 }
 
@@ -75,6 +77,8 @@ export function verbHandlers(deps: VerbDeps): VerbHandlers {
     restore: (volume, request, signal) => deps.inPlace.restore(volume, request, signal),
     describeNode: () => deps.processes.describeNode(),
     measureSandboxes: () => deps.meter.measure(),
+    readings: ({ podUid }) => deps.readings.read(podUid),
+    collectReadings: ({ stored }) => deps.readings.spool.collect(stored),
     cancelSave: async (state) => saves.cancel(state),
     forgetState: (state) => deps.cache.forget(state),
     grant: (podUid, request, signal) => deps.grants.exchange(podUid, request, signal),

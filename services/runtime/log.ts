@@ -18,6 +18,9 @@ const FIELD_LENGTH = 512;
 export class RuntimeLog {
   readonly #ring = new Ring<RuntimeLogEntry>(RUNTIME_LIMITS.logEntries);
 
+  /** `copy` is given each entry too. */
+  constructor(private readonly copy?: (entry: RuntimeLogEntry) => void) {}
+
   get entries(): readonly RuntimeLogEntry[] {
     return this.#ring.items;
   }
@@ -30,6 +33,8 @@ export class RuntimeLog {
     const fields = Object.fromEntries(
       Object.entries(values).map(([name, value]) => [name, String(value).slice(0, FIELD_LENGTH)]),
     );
-    this.#ring.push({ timestamp: new Date().toISOString(), level, message, fields });
+    const entry = { timestamp: new Date().toISOString(), level, message, fields };
+    this.#ring.push(entry);
+    this.copy?.(entry);
   }
 }

@@ -13,12 +13,14 @@ import {
   STATE_DIR,
   VOLUME_FILES,
 } from '../protocol/runtime/layout.ts';
+import { RUNTIME_STATE_FOLDER } from '../protocol/runtime/readings.ts';
 import { prepareContainer } from './container.ts';
 import { toRuntimeError } from './errors.ts';
 import { createRuntimeServer } from './http/server.ts';
 import { behindMutualTls } from './http/tls.ts';
 import { RuntimeLog } from './log.ts';
 import { PodCredentials } from './pod-credentials.ts';
+import { readingsFile } from './readings-file.ts';
 import { Runtime } from './runtime.ts';
 import { writeSandboxFiles } from './sandbox-files.ts';
 import { isRestoring, SupervisorLink } from './supervisor/link.ts';
@@ -48,7 +50,8 @@ function requireVariable(name: string): string {
   process.exit(2);
 }
 
-const log = new RuntimeLog();
+const stateDir = join(STATE_DIR, RUNTIME_STATE_FOLDER);
+const log = new RuntimeLog(readingsFile(stateDir, 'logs'));
 const report = (message: string) => (error: unknown) => {
   log.write('error', message, { reason: toRuntimeError(error).message });
   console.error(`${message}:`, error);
@@ -66,7 +69,6 @@ const given = {
   workdir: process.argv[2] ?? '/',
 };
 const link = new SupervisorLink();
-const stateDir = join(STATE_DIR, 'runtime');
 
 function loadBuiltTemplate() {
   try {
@@ -96,6 +98,7 @@ const runtime = new Runtime({
       runtime.memory.start();
     }, BACKGROUND_DELAY_MS),
 });
+runtime.metrics.copy = readingsFile(stateDir, 'metrics');
 
 try {
   runtime.restore();

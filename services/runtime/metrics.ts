@@ -42,6 +42,8 @@ export interface UsageSample {
   readonly ts: number;
   readonly cpu_count: number;
   readonly cpu_used_pct: number;
+  /** Ours: what `cpu_used_pct` is a share of, before it is rounded up to `cpu_count`. */
+  readonly cpu_millicores: number;
   readonly mem_total: number;
   readonly mem_used: number;
   readonly mem_cache: number;
@@ -73,6 +75,8 @@ function readDisk(): Pick<UsageSample, 'disk_used' | 'disk_total'> {
 export class UsageMetrics {
   readonly #samples = new Ring<UsageSample>(RUNTIME_LIMITS.metricSamples);
   #previous = readUsage();
+  /** Is given each recorded sample too. */
+  copy?: (sample: UsageSample) => void;
 
   /** Takes a sample now. Its CPU use is the mean since the last recorded one. */
   current(usage = readUsage()): UsageSample {
@@ -84,6 +88,7 @@ export class UsageMetrics {
       ts: Math.floor(Date.now() / 1000),
       cpu_count: Math.ceil(cores),
       cpu_used_pct: Math.round(Math.min(busy, 1) * 10_000) / 100,
+      cpu_millicores: Math.round(cores * 1000),
       mem_total: memoryBytes,
       mem_used: usage.memoryUsedBytes,
       mem_cache: usage.memoryCacheBytes,
@@ -98,7 +103,9 @@ export class UsageMetrics {
     if (this.#samples.items.length > 0) return;
     const sample = () => {
       const usage = readUsage();
-      this.#samples.push(this.current(usage));
+      const taken = this.current(usage);
+      this.#samples.push(taken);
+      this.copy?.(taken);
       this.#previous = usage;
     };
     sample();

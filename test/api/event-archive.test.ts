@@ -1,15 +1,25 @@
+import { mkdtemp } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { expect } from 'chai';
 import { segmentBytes } from '../../services/controller/event-journal/compact.ts';
-import { ARCHIVE_INDEX } from '../../services/domain/events/archive.ts';
+import { ReadingsCollector } from '../../services/controller/event-journal/readings-collector.ts';
+import {
+  ARCHIVE_INDEX,
+  archiveFolderOf,
+  CREATES_FOLDER,
+} from '../../services/domain/events/archive.ts';
 import { EventHistory } from '../../services/domain/events/history.ts';
 import { dependentsAmong, findStranded } from '../../services/domain/saved-state/dependents.ts';
 import { StateStore } from '../../services/domain/saved-state/store.ts';
+import { ReadingsSpool } from '../../services/node-agent/readings/spool.ts';
 import { Keyring } from '../../services/platform/crypto/keyring.ts';
 import { DAY_MS } from '../../services/platform/duration.ts';
 import { CONFIG_MAPS, SECRETS } from '../../services/platform/kube/resources.ts';
+import { packReadings } from '../../services/protocol/runtime/readings.ts';
 import { kube } from '../support/cluster.ts';
 import { receivers } from '../support/receivers.ts';
-import { until } from '../support/until.ts';
+import { rejection, until } from '../support/until.ts';
 import { aLifecycleController } from './lifecycle.ts';
 import { caughtUp, simulatedPools, twoManagers } from './managers.ts';
 import { seaweed } from './seaweed.ts';
@@ -38,7 +48,9 @@ describe('lifecycle events that the journal has no room for @long', () => {
   let id;
 
   it('are still sent to a webhook that is behind', async () => {
-    const pool = await newPool(1);
+    const pool = await newPool(1, 'fine', {
+      pod: { nodeName: 'far', terminationGracePeriodSeconds: 0 },
+    });
     await Promise.all([one, two].map(caughtUp));
     let isUp = false;
     const receiver = await newReceiver((response) => isUp && response.end());
@@ -75,6 +87,78 @@ describe('lifecycle events that the journal has no room for @long', () => {
     expect(await read('/another')).to.eql([]);
   });
 
+  it("are found for an admin by a sandbox's ID, with no search of the batches", async () => {
+    const { archive } = two.server.api.history;
+    const { items, sandbox } = (await two.call('GET', `/admin/sandboxes/${id}/events`)).body;
+    expect(items).to.have.length(WHOLE_LIFE.length);
+    expect(sandbox.end.reason).to.equal('request');
+    expect(await archive.batchesWith(id)).to.have.deep.members(
+      await archive.batches(archive.folders[0]),
+    );
+    expect(await archive.batchesWith('another')).to.eql([]);
+  });
+
+  it('are found too if an earlier release archived them, before and after they are indexed', async () => {
+    const { archive } = two.server.api.history;
+    const { bucket } = new StateStore(kube, one.env);
+    controller.kill();
+    await bucket.delete(`${archiveFolderOf(await index())}sandboxes/v1-`);
+    await kube.patch(CONFIG_MAPS, await index(), {
+      metadata: { annotations: { 'sandbar.dev/located-at': null } },
+    });
+    await until(async () => (await archive.batchesWith(id)) === undefined);
+    expect(labelsOf(await read(`/${id}?limit=100&orderAsc=true`))).to.eql(WHOLE_LIFE);
+    await archive.deleteExpired(Date.now());
+    expect(await archive.batchesWith(id)).to.have.length.above(0);
+    expect(labelsOf(await read(`/${id}?limit=100&orderAsc=true`))).to.eql(WHOLE_LIFE);
+  });
+
+  it("have their sandbox's last logs beside them, which its node drops only once they are stored", async () => {
+    const { agents, pods, history } = one.server.api;
+    const [
+      {
+        sandbox: { pod },
+      },
+    ] = await history.find(history.folders, { sandboxId: id }, 1);
+    const entry = {
+      timestamp: new Date().toISOString(),
+      level: 'info',
+      message: 'last words',
+      fields: {},
+    };
+    const logs = Buffer.from(`half a line"}\n${JSON.stringify(entry)}\n{"level":7}\n`);
+    const spool = await ReadingsSpool.open(await mkdtemp(join(tmpdir(), 'spool-')));
+    await spool.add(pod.uid, await packReadings({ logs, metrics: Buffer.alloc(0) }), Date.now());
+    Object.assign(agents, {
+      nodes: () => [pod.node],
+      callNode: (_node, _verb, { stored }) => spool.collect(stored),
+    });
+    const { missing } = (await two.call('GET', `/admin/sandboxes/${id}/logs`)).body;
+    expect(missing).to.include(`no agent answers on node ${pod.node}`);
+
+    const { archive, readings } = history;
+    const collector = new ReadingsCollector(
+      { agents, pods, archive, readings, keepDays: 7 },
+      new AbortController().signal,
+    );
+    readings.add = () => Promise.reject(new Error('away'));
+    for (let round = 0; round < 2; round++) await rejection(collector.round(Date.now()));
+    delete readings.add;
+    for (let round = 0; round < 2; round++) await collector.round(Date.now());
+    expect(await spool.get(pod.uid)).to.equal(undefined);
+    expect((await two.call('GET', `/v2/sandboxes/${id}/logs`)).body.logs).to.eql([entry]);
+  });
+
+  it("have one replica's creates beside them, for the other's overview", async () => {
+    const createsOn = async (manager) =>
+      (await manager.call('GET', '/admin/overview')).body.creates;
+    const { p50Ms } = await createsOn(one);
+    await until(async () => (await createsOn(two)).succeeded === 1);
+    expect(await createsOn(two))
+      .to.include({ p50Ms })
+      .and.not.to.have.property('missing');
+  });
+
   it('are left out once their master key is retired, and the newer ones are still read', async () => {
     const stop = new AbortController();
     const keyring = new Keyring({ v2: Buffer.alloc(32, 2) });
@@ -99,11 +183,19 @@ describe('lifecycle events that the journal has no room for @long', () => {
       for await (const { name } of bucket.list('')) found.push(name);
       return found;
     };
-    const { archive } = one.server.api.history;
-    await archive.deleteExpired(Date.now() + 6 * DAY_MS);
-    const [name] = await names();
-    expect(`${await bucket.get(name)}`).to.match(/^1\.[\w+/=]+$/);
-    await archive.deleteExpired(Date.now() + 7 * DAY_MS);
+    const { archive, readings } = one.server.api.history;
+    async function deleteAfter(days) {
+      const now = Date.now() + days * DAY_MS;
+      await archive.deleteExpired(now);
+      await readings.deleteExpired(now);
+      await archive.expiringFolder(CREATES_FOLDER).deleteExpired(now);
+    }
+    await deleteAfter(6);
+    const batches = (await names()).filter((name) => !name.includes('/v1-'));
+    expect(batches.filter((name) => name.includes('/readings-v1/'))).to.have.length(1);
+    expect(batches).to.have.length.above(1);
+    for (const name of batches) expect(`${await bucket.get(name)}`).to.match(/^1\.[\w+/=]+$/);
+    await deleteAfter(7);
     expect(await names()).to.eql([]);
     expect((await index()).data ?? {}).to.eql({});
   });

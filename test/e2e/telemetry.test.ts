@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { api } from '../support/api.ts';
+import { podOf } from '../support/cluster.ts';
 import { until } from '../support/until.ts';
 
 const WRITTEN_BYTES = 16 * 2 ** 20;
@@ -46,5 +47,46 @@ describe("a sandbox's metrics and logs", () => {
     expect((await get('/v2/sandboxes/:id/logs?direction=backward&limit=1')).logs).to.eql(
       logEntries.slice(-1),
     );
+  });
+
+  it('outlive it, for its owner and for an operator', async () => {
+    const { logEntries } = await get('/sandboxes/:id/logs');
+    const samples = await sandbox.getMetrics();
+    await until(async () => (await get('/team/sandboxes/:id/events')).sandbox);
+    await sandbox.kill();
+    expect((await get('/sandboxes/:id/logs')).logEntries).to.include.deep.members(logEntries);
+    expect(await sandbox.getMetrics()).to.include.deep.members(samples);
+    const { items, state, missing } = await get('/admin/sandboxes/:id/logs?search=claimed');
+    expect([items.length, state, missing]).to.eql([1, 'ended', undefined]);
+  });
+});
+
+describe("a sandbox's last log @long", () => {
+  it('is read while it is frozen, after a hibernation, and once its container has ended by itself', async () => {
+    const sandbox = await Sandbox.create();
+    const id = sandbox.sandboxId;
+    const read = async () => (await api('GET', `/team/sandboxes/${id}/logs`)).body;
+    const commandsIn = ({ items }) => items.flatMap(({ fields }) => fields.cmd ?? []).length;
+    try {
+      await sandbox.commands.run('true');
+      await sandbox.pause();
+      expect(await read())
+        .to.include({ state: 'paused' })
+        .and.to.satisfy((log) => commandsIn(log) === 1);
+      await sandbox.connect();
+      await sandbox.pause({ keepMemory: false });
+      expect(commandsIn(await read())).to.equal(1);
+
+      await sandbox.connect();
+      await sandbox.commands.run('kill 1', { user: 'root' }).catch(() => {});
+      await until(async () => (await podOf(id)).status.phase !== 'Running');
+      const log = await until(async () => {
+        const found = await read();
+        return found.state === 'ended' && found;
+      });
+      expect([commandsIn(log), log.missing]).to.eql([2, undefined]);
+    } finally {
+      await sandbox.kill();
+    }
   });
 });

@@ -42,6 +42,7 @@ interface Change {
 export class JournalWriter {
   readonly #waiting: Change[] = [];
   #writing?: Promise<void>;
+  #isCompacting = false;
   #sequence: number;
   #compacted = { atMs: 0, bytesSince: 0 };
   #expiredAtMs = 0;
@@ -78,11 +79,9 @@ export class JournalWriter {
         for (let due = this.#waiting.length; due > 0 && !this.signal.aborted;) {
           due -= await this.#append();
         }
-        await this.#compact(Date.now());
+        void this.#compactWhileDue();
       } catch (err) {
-        const level = this.signal.aborted || isUnreachable(err) ? 'debug' : 'warn';
-        log[level]({ err }, 'Cannot store lifecycle events');
-        await sleep(RETRY_MS, null, { ref: false });
+        await this.#backOff(err, 'Cannot store lifecycle events');
       }
     }
     this.#writing = undefined;
@@ -112,15 +111,39 @@ export class JournalWriter {
     return taken;
   }
 
-  async #compact(now: number): Promise<void> {
+  async #backOff(err: unknown, message: string): Promise<void> {
+    log[this.signal.aborted || isUnreachable(err) ? 'debug' : 'warn']({ err }, message);
+    await sleep(RETRY_MS, null, { ref: false });
+  }
+
+  /**
+   * Runs beside the appends, so that a store that is slow or away holds up no event. They never meet:
+   * an append writes only the newest segment, and a compaction never does.
+   */
+  async #compactWhileDue(): Promise<void> {
+    if (this.#isCompacting) return;
+    this.#isCompacting = true;
+    try {
+      while (!this.signal.aborted && this.#isCompactionDue(Date.now()))
+        await this.#compact(Date.now());
+    } catch (err) {
+      await this.#backOff(err, 'Cannot compact lifecycle events');
+    }
+    this.#isCompacting = false;
+  }
+
+  #isCompactionDue(now: number): boolean {
     const { atMs, bytesSince } = this.#compacted;
-    const { maxBytes } = this.retention;
-    if (now < atMs + COMPACT_MS && bytesSince < maxBytes * SLACK) return;
-    for (const edit of await this.#makeRoom(maxBytes * (1 - SLACK), now)) {
+    return now >= atMs + COMPACT_MS || bytesSince >= this.retention.maxBytes * SLACK;
+  }
+
+  async #compact(now: number): Promise<void> {
+    const { bytesSince } = this.#compacted;
+    for (const edit of await this.#makeRoom(this.retention.maxBytes * (1 - SLACK), now)) {
       this.signal.throwIfAborted();
       await this.journal[edit.action](edit.segment);
     }
-    this.#compacted = { atMs: now, bytesSince: 0 };
+    this.#compacted = { atMs: now, bytesSince: this.#compacted.bytesSince - bytesSince };
     if (now < this.#expiredAtMs + COMPACT_MS) return;
     this.#expiredAtMs = now;
     await this.retention.archive?.deleteExpired(now);

@@ -85,7 +85,7 @@ export function sealSummary(keyring: Keyring, summary: SandboxSummary): SandboxS
 }
 
 /** A stored event with its metadata, or without it if the master key that sealed that is gone. */
-export function openEvent(keyring: Keyring, event: LifecycleEvent): LifecycleEvent {
+export function openEvent<Event extends LifecycleEvent>(keyring: Keyring, event: Event): Event {
   const { sealedMetadata, ...sandbox } = event.sandbox;
   if (!sealedMetadata) return event;
   try {

@@ -31,12 +31,17 @@ const segmentOf = ({ metadata, data = {} }: ConfigMap): JournalSegment => ({
   position: metadata.annotations?.[POSITION_ANNOTATION] ?? '',
 });
 
+/** An event, with the folder of its owner. */
+export type FiledEvent = LifecycleEvent & { readonly folder: string };
+
 /** Which events to find, and in which order. */
 export interface EventSearch {
   readonly sandboxId?: string;
   readonly types?: readonly EventType[];
   /** Only events with a greater sequence. */
   readonly after?: number;
+  /** Only events with a smaller one. */
+  readonly before?: number;
   /** @default false */
   readonly oldestFirst?: boolean;
 }
@@ -46,13 +51,14 @@ const inOrder = <T>(items: T[], { oldestFirst }: EventSearch): T[] =>
 
 /** The events that a search finds among lines of JSON. It parses no more than the caller takes. */
 export function* searchEventLines(lines: string, search: EventSearch): Generator<LifecycleEvent> {
-  const { sandboxId, types, after = 0 } = search;
+  const { sandboxId, types, after = 0, before = Infinity } = search;
   const mayMatch = (text: string): boolean =>
     (!sandboxId || text.includes(`"sandboxId":${JSON.stringify(sandboxId)}`)) &&
     (!types || types.some((type) => text.includes(`"type":"${type}"`)));
   // `mayMatch` only spares the parsing: its text may have been found in the sandbox's metadata.
   const matches = ({ sequence, type, sandbox }: LifecycleEvent): boolean =>
     sequence > after &&
+    sequence < before &&
     (!sandboxId || sandbox.sandboxId === sandboxId) &&
     (!types || types.includes(type));
 
@@ -92,9 +98,41 @@ export class EventJournal {
 
   /** A folder's events that a search finds, in its order. */
   *find(folder: string, search: EventSearch): Generator<LifecycleEvent> {
-    for (const { folders, upTo } of inOrder(withoutMerged(this.segments), search)) {
-      if (upTo > (search.after ?? 0)) yield* searchEventLines(folders[folder] ?? '', search);
+    const { after = 0, before = Infinity } = search;
+    const whole = withoutMerged(this.segments);
+    const inRange = whole.filter(
+      ({ upTo }, index) => upTo > after && (whole[index - 1]?.upTo ?? 0) < before,
+    );
+    for (const { folders } of inOrder(inRange, search)) {
+      if (folders[folder]) yield* searchEventLines(folders[folder], search);
     }
+  }
+
+  /** The owners' folders that have events. */
+  get folders(): string[] {
+    return [...new Set(this.segments.flatMap(({ folders }) => Object.keys(folders)))];
+  }
+
+  /**
+   * Gives a function that lists, oldest first, the few events that `isWanted` takes. It reads each
+   * segment only once, and parses only the lines that `hint` matches.
+   */
+  select(hint: RegExp, isWanted: (event: LifecycleEvent) => boolean): () => FiledEvent[] {
+    const known = new WeakMap<JournalSegment['folders'], FiledEvent[]>();
+    const selectIn = (folders: JournalSegment['folders']): FiledEvent[] =>
+      Object.entries(folders)
+        .flatMap(([folder, text]) =>
+          splitEventLines(text).flatMap((line) =>
+            hint.test(line) ? { ...JSON.parse(line), folder } : [],
+          ),
+        )
+        .filter(isWanted)
+        .sort((a, b) => a.sequence - b.sequence);
+    return () =>
+      withoutMerged(this.segments).flatMap(({ folders }) => {
+        if (!known.has(folders)) known.set(folders, selectIn(folders));
+        return known.get(folders)!.filter((event) => !hasExpired(event, Date.now()));
+      });
   }
 
   get(folder: string, sequence: number): LifecycleEvent | undefined {

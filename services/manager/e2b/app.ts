@@ -17,9 +17,14 @@ import { requireAdmin, type ScopedRouter } from '../views/scope.ts';
 import { networkViewRoutes } from '../views/network.ts';
 import { quotaRoutes, teamRoutes, teamSettingRoutes } from '../views/teams.ts';
 import { usageViews, type UsageViewDeps } from '../views/usage.ts';
+import { eventViewRoutes } from '../views/events.ts';
+import { lineageRoutes } from '../views/lineage.ts';
+import { overviewRoutes, type OverviewDeps } from '../views/overview.ts';
+import { readingsRoutes } from '../views/readings.ts';
 import { authenticate } from './authenticate.ts';
 import { browserRoutes } from './browser.ts';
 import { buildRoutes, uploadRoutes } from './builds.ts';
+import { countCreates } from './count-creates.ts';
 import { discoveryRoutes } from './discovery.ts';
 import { handleErrors } from './errors.ts';
 import { eventRoutes, explainEndedSandboxes } from './events.ts';
@@ -49,6 +54,7 @@ export interface ApiDeps
     SandboxViewDeps,
     ForkDeps,
     LifetimeRouteDeps,
+    OverviewDeps,
     PoolDeps,
     StorageUsageDeps,
     TeamActivityDeps,
@@ -146,6 +152,10 @@ export const routersOf = (deps: ApiDeps) => ({
 export const VIEW_ROUTERS: readonly ((deps: ApiDeps) => ScopedRouter)[] = [
   // One on each line.
   usageViews,
+  eventViewRoutes,
+  readingsRoutes,
+  overviewRoutes,
+  lineageRoutes,
   networkViewRoutes,
   buildViewRoutes,
   teamRoutes,
@@ -165,7 +175,12 @@ export function createE2bApp(deps: ApiDeps) {
     .use(measureRequests)
     .use(handleErrors);
   for (const router of open) app.use(router.routes());
-  app.use(authenticate(deps)).use(trace).use(json).use(explainEndedSandboxes(deps.history));
+  app
+    .use(authenticate(deps))
+    .use(trace)
+    .use(json)
+    .use(countCreates(deps.creates))
+    .use(explainEndedSandboxes(deps.history));
   for (const router of keyed) app.use(router.routes());
   for (const routerOf of VIEW_ROUTERS) app.use(routerOf(deps).routes() as Middleware);
   app.on('error', (error) => log.debug({ problem: String(error) }, 'A connection broke'));

@@ -20,6 +20,10 @@ export interface ScopedState extends RequestState {
 /** The context of a request under `/team` or `/admin`. */
 export type ScopedContext<Path extends string = string> = RouteContext<ScopedState, Path>;
 
+/** Whether a scope has something of this team and this key. */
+export const isInScope = (scope: Scope, team: string | undefined, ownerId = ''): boolean =>
+  scope.name === 'team' ? scope.owners.includes(ownerId) : !scope.team || scope.team === team;
+
 /** Throws unless the key is an admin's. */
 export function requireAdmin(key: ApiKey): void {
   if (isAdmin(key)) return;

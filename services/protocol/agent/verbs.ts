@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { forcedPauseReason } from '../../../crds/pause.ts';
 import { machine, savedState } from '../../../crds/saved-state.ts';
 import type { ErrorCode } from '../../platform/errors.ts';
+import { MAX_PACKED_BYTES } from '../runtime/readings.ts';
 import { Digest, DnsLabel, StateId } from '../saved-state.ts';
 import { CallerRules } from './caller-rules.ts';
 import { Grant, MAX_NEEDS, Need } from './grants.ts';
@@ -44,6 +45,12 @@ const StateName = z.object({ namespace: DnsLabel, id: StateId });
 const HostAliases = z
   .array(z.object({ ip: z.string(), hostnames: z.array(z.string()).optional() }))
   .default([]);
+
+/** The most pods in one reply of `collectReadings`. */
+export const MAX_COLLECTED_PODS = 1000;
+const PodUid = z.string().max(64);
+/** What `packReadings` has made. */
+const PackedReadings = z.string().max(2 * MAX_PACKED_BYTES);
 
 /** Every call that the control plane can make to a node agent. */
 export const VERBS = {
@@ -189,6 +196,23 @@ export const VERBS = {
     }),
   },
 
+  /** Gives a pod's logs and metrics, also once it is frozen or gone, until the controller has stored them. */
+  readings: {
+    wireName: 'readings',
+    request: z.object({ podUid: PodUid }),
+    reply: PackedReadings.optional(),
+  },
+
+  /** Forgets the logs and metrics that are `stored`, and gives those of other pods that are gone. It is for no one pod. */
+  collectReadings: {
+    wireName: 'collect-readings',
+    request: z.object({ stored: z.array(PodUid).max(MAX_COLLECTED_PODS) }),
+    reply: z.object({
+      pods: z.array(z.object({ uid: PodUid, packed: PackedReadings })).max(MAX_COLLECTED_PODS),
+      hasMore: z.boolean(),
+    }),
+  },
+
   /** Stops a save as soon as its caller has hung up, where it would wait for another. It is for no one pod. */
   cancelSave: { wireName: 'cancel-save', request: StateName, reply: NoReply },
 
@@ -233,6 +257,8 @@ export type Verb = keyof typeof VERBS;
 export const NODE_VERBS = [
   'describeNode',
   'measureSandboxes',
+  'readings',
+  'collectReadings',
   'cancelSave',
   'forgetState',
 ] as const;

@@ -54,6 +54,8 @@ export interface Overview {
   readonly creates: CreateStats & {
     /** Each of its 60 minutes, oldest first. */
     readonly minutes: readonly (CreateStats & { readonly at: string })[];
+    /** Why some replicas' creates may be left out. */
+    readonly missing?: string;
   };
   /** The last hour's newest 20, newest first. */
   readonly failures: readonly Failure[];

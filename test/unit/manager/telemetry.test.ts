@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { SandboxLogEntry, untrustedList } from '../../../services/manager/e2b/telemetry.ts';
+import { SandboxLogEntry, untrustedList } from '../../../services/manager/runtime-replies.ts';
 
 describe("a list in a sandbox's reply", () => {
   const entry = {

@@ -59,6 +59,8 @@ describe("the node agent's control API", () => {
       restore: 'restore-processes',
       describeNode: 'node',
       measureSandboxes: 'measure',
+      readings: 'readings',
+      collectReadings: 'collect-readings',
       cancelSave: 'cancel-save',
       forgetState: 'forget-state',
       grant: 'grant',
