@@ -142,16 +142,6 @@ export function requireStoreSettings(
   return { ...settings, STORE_BUCKET, STORE_REGION, STORE_PATH_STYLE, STORE_PREFIX };
 }
 
-/** The Redis in which quotas' holds are shared. Without a host, each process has only its own. */
-export const RedisSettings = z.object({
-  REDIS_HOST: z.string().optional(),
-  REDIS_PORT: positive.optional(),
-  REDIS_DB: z.coerce.number().int().min(0).default(0),
-  REDIS_TLS: flag.default(false),
-  REDIS_SECRET: z.string().optional(),
-});
-export type RedisSettings = z.output<typeof RedisSettings>;
-
 /** How long a stopping replica still takes new connections, while Services stop sending them. */
 export const DEFAULT_LINGER_SECONDS = { manager: 5, gateway: 5, egress: 2, console: 2 } as const;
 
@@ -229,7 +219,6 @@ export const ManagerSettings = z.object({
   ...TracingSettings.shape,
   ...TokenSettings.shape,
   ...OptionalStoreSettings.shape,
-  ...RedisSettings.shape,
   STATE_LIMITS: json<StateLimits>(),
   /** Without it, builds are off. */
   BUILDS: json<BuildSettings>().optional(),
@@ -290,7 +279,6 @@ export const ControllerSettings = z.object({
   ...TracingSettings.shape,
   ...TokenSettings.shape,
   ...OptionalStoreSettings.shape,
-  ...RedisSettings.shape,
   STATE_LIMITS: json<StateLimits>(),
   /** Without it, builds are off. */
   BUILDS: json<BuildSettings>().optional(),

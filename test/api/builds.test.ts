@@ -29,9 +29,9 @@ import { Store } from '../../services/platform/kube/store.ts';
 import { api } from '../support/api.ts';
 import { createNamespace, kube, sandboxById } from '../support/cluster.ts';
 import { STATE_LIMITS } from '../support/state-limits.ts';
-import { rejection, until } from '../support/until.ts';
+import { until } from '../support/until.ts';
 import { kubeconfig } from './hooks.ts';
-import { aManager, caughtUp, KEY, simulatedPools, twoManagers } from './managers.ts';
+import { aManager, caughtUp, KEY, quotaOf, simulatedPools, twoManagers } from './managers.ts';
 
 const DAY_MS = 86_400_000;
 
@@ -325,19 +325,22 @@ describe('template builds', () => {
     await noSandboxIsLeft();
   });
 
-  it("find out, once their sandbox runs, that a manager has given the key's room away", async () => {
+  it("take room in their team's quota from the moment that their sandbox is asked for", async () => {
     const pool = await newPool(0, 'fine', { namespace });
-    const created = await Promise.all([one.create(pool, {}, ours), one.create(pool, {}, ours)]);
-    const sandbox = await sandboxById(created[0].body.sandboxID);
-    const confirm = (limit) => {
-      const limits = [{ dimension: 'sandbox.count', scope: 'all', limit }];
-      return one.server.api.quotas.confirm(
-        { id: ours.id, team: { name: namespace }, limits },
-        sandbox,
-      );
-    };
-    await confirm(2);
-    expect((await rejection(confirm(1))).code).to.equal('overQuota');
+    const setQuota = (quota) => two.call('PATCH', `/admin/teams/${namespace}`, { body: { quota } });
+    try {
+      await restartController(() => setQuota(quotaOf({ 'sandbox.count all': 1 })));
+      await start('app');
+      await onlySandbox();
+      expect((await two.create(pool, {}, ours)).body.message).to.include('Team quota exceeded');
+      expect((await start('other')).reply.body.message).to.include('Team quota exceeded');
+    } finally {
+      await setQuota(null);
+      await one.deps.quotas.teams.refresh(namespace);
+      await restartController();
+    }
+    await call('DELETE', '/templates/app');
+    await noSandboxIsLeft();
   });
 
   it('go on when their manager has stopped, even before the controller took them up', async () => {

@@ -156,6 +156,18 @@ describe('quotas, on two replicas', () => {
     expect((await team.create(two, key)).status).to.equal(201);
   });
 
+  it('renew the hold of a create that takes long @long', async () => {
+    const team = await newTeam({ 'sandbox.count all': 1 });
+    const leave = new AbortController();
+    const options = { ...(await team.newKey()), signal: leave.signal };
+    const fields = { keys: { 'create-on-no-stock': false } };
+    const waiting = one.create(team.pool, fields, options).catch(() => {});
+    const first = await until(async () => (await holdsOf(team))[0]);
+    await until(async () => (await holdsOf(team))[0].untilMs > first.untilMs);
+    leave.abort();
+    await waiting;
+  });
+
   it('free the room of a replica that died, and ignore holds from a backup', async () => {
     const team = await newTeam({ 'sandbox.count all': 2 });
     const key = await team.newKey();

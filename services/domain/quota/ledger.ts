@@ -22,7 +22,8 @@ const LEASE_MS = 15_000;
 const RENEW_MS = 4000;
 /** The most holds of one team, which then fill half of a ConfigMap. */
 const MAX_HOLDS = 2000;
-const MAX_REST_MS = 100;
+/** The longest pause between one replica's writes in a burst. */
+const MAX_REST_MS = 500;
 
 /** A hold, before the ledger has given it its time. */
 type WantedHold = Omit<QuotaHold, 'untilMs'>;
@@ -53,7 +54,9 @@ export class HoldLedger<Refusal> {
   readonly #ended = new Map<string, WantedHold>();
   readonly #name: string;
   #next?: Batch<Refusal>;
-  #lastWrite: Promise<unknown> = Promise.resolve();
+  /** Settles when the next batch may begin. */
+  #turn: Promise<unknown> = Promise.resolve();
+  #lastWriteMs = 0;
   #renewal?: NodeJS.Timeout;
 
   constructor(
@@ -93,17 +96,15 @@ export class HoldLedger<Refusal> {
   #nextBatch(): Batch<Refusal> {
     if (this.#next) return this.#next;
     const requests: HoldRequest<Refusal>[] = [];
-    let startedAtMs = 0;
-    const outcomes = this.#lastWrite.then(() => {
+    const outcomes = this.#turn.then(() => {
       this.#next = undefined;
-      startedAtMs = performance.now();
       return this.#commit(requests);
     });
-    this.#lastWrite = Promise.allSettled([outcomes]).then(async () => {
+    this.#turn = Promise.allSettled([outcomes]).then(async () => {
       this.#renewLater();
       // A replica that lost a race has to read and write in a gap, so one that is busy must leave some.
-      const tookMs = performance.now() - startedAtMs;
-      if (this.#next) await sleep(Math.random() * Math.min(3 * tookMs, MAX_REST_MS));
+      const isBusy = this.#next || requests.length > 1;
+      if (isBusy) await sleep(Math.random() * Math.min(4 * this.#lastWriteMs, MAX_REST_MS));
     });
     return (this.#next = { requests, outcomes });
   }
@@ -178,8 +179,10 @@ export class HoldLedger<Refusal> {
     const data = { holds: JSON.stringify(holds), floor, uid: map?.metadata.uid ?? '' };
     const labels = { [RECORD_LABEL.quotaHolds]: '1' };
     const metadata = { namespace: this.namespace, name: this.#name, labels };
+    const startedAtMs = performance.now();
     try {
       await (map ? this.maps.patch(map, { data }) : this.maps.create({ metadata, data }));
+      this.#lastWriteMs = performance.now() - startedAtMs;
       return true;
     } catch (error) {
       if (hasStatus(error, 409, ...(map ? [404] : []))) return false;

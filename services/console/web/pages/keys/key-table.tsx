@@ -93,6 +93,9 @@ export function KeyTable({ keys, use, mayManage, onSecret }: KeyTableProps) {
                   {id === me.id && <Badge tone="accent">You</Badge>}
                 </div>
                 <Mask mask={mask} />
+                <div class="narrow-only">
+                  <QuotaCell use={uses.get(id)} />
+                </div>
               </div>
             ),
           },

@@ -21,7 +21,7 @@ export function Keys() {
   const team = useRoute().params.team ?? (me.isAdmin ? undefined : me.team.name);
   if (me.install.features.keys) return team ? <Team key={team} team={team} /> : <Teams />;
   return (
-    <Page title="Keys">
+    <Page title="Keys and quotas">
       <Card>
         <Empty icon={KeyRound} title="This install has no keys">
           Every caller is the admin. For teams and quotas, set <code>keys.auth</code> in its config.
@@ -49,7 +49,7 @@ function Teams() {
   const [shown, setShown] = useState<KeyWithSecret>();
   return (
     <Page
-      title="Teams and keys"
+      title="Keys and quotas"
       description="What each team uses of its quota. Open one for its keys."
       actions={<CreateKey onSecret={setShown} />}
     >
@@ -76,8 +76,8 @@ function Team({ team }: { team: string }) {
 
   return (
     <Page
-      title={me.isAdmin ? team : 'Keys'}
-      parent={me.isAdmin ? { label: 'Teams and keys', href: '/keys' } : undefined}
+      title={me.isAdmin ? team : 'Keys and quotas'}
+      parent={me.isAdmin ? { label: 'All teams', href: '/keys' } : undefined}
       description={`The API keys of the team ${team}, and what they use.`}
       actions={mayManage && <CreateKey team={team} onSecret={setShown} />}
     >
