@@ -38,7 +38,7 @@ export const pagePolicy = ({ protocol, host }: URL): string =>
     "script-src 'self'",
     "style-src 'self'",
     "font-src 'self'",
-    "img-src 'self' data:",
+    "img-src 'self'",
     // To some browsers, 'self' does not cover WebSockets.
     `connect-src 'self' ${protocol === 'https:' ? 'wss' : 'ws'}://${host}`,
     "form-action 'self'",
