@@ -122,7 +122,10 @@ async function assemble(kube: Kube, env: ManagerSettings, signal: AbortSignal): 
     builds: buildRequestDeps({ ...createDeps, kube }, env),
     domains: env.DOMAINS,
     tls: env.TLS,
-    sdkUrls: { api: env.SDK_API_URL?.origin, sandbox: env.SDK_SANDBOX_URL?.origin },
+    sdkUrls: {
+      api: env.SDK_API_URL?.href.replace(/\/$/, ''),
+      sandbox: env.SDK_SANDBOX_URL?.href.replace(/\/$/, ''),
+    },
     maxTimeoutSeconds: env.MAX_TIMEOUT_SECONDS,
     maxPoolMembersPerKey: env.MAX_POOL_MEMBERS_PER_KEY,
     idempotency: new Idempotency(kube, namespace, keyring),

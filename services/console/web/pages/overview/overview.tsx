@@ -12,7 +12,7 @@ import { TeamFilter } from '../../ui/filters.tsx';
 import { formatDuration, formatNumber } from '../../ui/format.ts';
 import { Card, Page } from '../../ui/page.tsx';
 import { STATE_LOOKS } from '../../ui/sandbox-state.tsx';
-import { Loaded } from '../../ui/states.tsx';
+import { Loaded, Notice } from '../../ui/states.tsx';
 import { readStored, store } from '../../ui/storage.ts';
 import { PoolsCard } from '../templates/pools.tsx';
 import { FailuresCard, NodesCard, QuotasCard } from './cards.tsx';
@@ -46,6 +46,7 @@ export function Overview() {
         {(report) => (
           <>
             <Totals report={report} team={team} />
+            {report.creates.missing && <Notice tone="warning">{report.creates.missing}</Notice>}
             <Creates creates={report.creates} />
             <div class="columns">
               <PoolsCard pools={report.pools} />
