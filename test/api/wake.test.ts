@@ -11,6 +11,7 @@ import { SANDBOXES } from '../../services/domain/kinds.ts';
 import { idOf } from '../../services/domain/sandbox/id.ts';
 import { conditionOf } from '../../services/platform/kube/conditions.ts';
 import { keyOf } from '../../services/platform/kube/resources.ts';
+import { ONLOOKER_HEADER } from '../../services/protocol/runtime/inspection.ts';
 import { edit, kube } from '../support/cluster.ts';
 import { hasEvent, podFor, reaches, ready, templateOf, when } from '../support/sandboxes.ts';
 import { together } from '../support/together.ts';
@@ -105,7 +106,7 @@ describe('gateways and sleeping sandboxes', () => {
       expect([spec, status.phase, !!status.moved]).to.eql([sandbox.spec, 'Running', true]);
     },
 
-    async 'wake a runtime only for its token'() {
+    async 'wake a runtime only for its token, and never for an onlooker'() {
       const { sandbox, runtime } = await create('guarded', { autoPausePolicy: ON_TRAFFIC });
       await pause(sandbox);
       const statusOf = async (path, headers, method = 'GET') =>
@@ -117,6 +118,7 @@ describe('gateways and sleeping sandboxes', () => {
       expect(
         await statusOf('/envs', { 'access-control-request-method': 'GET' }, 'OPTIONS'),
       ).to.equal(204);
+      expect(await statusOf('/ports', { ...token, [ONLOOKER_HEADER]: 'true' })).to.equal(502);
       expect((await current(sandbox)).spec.paused).to.equal(true);
       expect(await statusOf('/envs', token)).to.equal(200);
     },

@@ -30,7 +30,7 @@ export const profileWith = (rules, namespace = 'team') => ({
   },
 });
 
-const sourcesWith = ({ isolation, cluster, ...rest } = {}) => ({
+export const sourcesWith = ({ isolation, cluster, ...rest } = {}) => ({
   components: [],
   egressService: [],
   trafficPolicies: [],
