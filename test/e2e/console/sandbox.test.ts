@@ -143,7 +143,7 @@ describe("a sandbox's page @long", () => {
     await page.getByRole('link', { name: MARKUP }).click();
     await page.getByText('This folder is empty').waitFor();
 
-    const name = '100% #1 & 雪.html';
+    const name = '100% #1 & a+b.html';
     const path = `/home/user/${MARKUP}/${name}`;
     const upload = (content) =>
       page
