@@ -123,6 +123,21 @@ describe('gateways and sleeping sandboxes', () => {
       expect(await statusOf('/envs', token)).to.equal(200);
     },
 
+    async 'let a sandbox pause when idle while an onlooker reads its files'() {
+      const autoPausePolicy = { ...ON_TRAFFIC, pause: { whenIdle: { after: '1s' } } };
+      const { sandbox, runtime } = await create('watched', { autoPausePolicy });
+      const token = sandbox.metadata.annotations[ANNOTATION.accessToken];
+      const headers = { 'x-access-token': token, [ONLOOKER_HEADER]: 'true' };
+      await until(async () => {
+        // The pause may cut a request.
+        await fetch(`${runtime}/files?path=/etc/passwd`, { headers })
+          .then((reply) => reply.text())
+          .catch(() => {});
+        return (await current(sandbox)).spec.paused;
+      });
+      expect((await current(sandbox)).metadata.annotations).not.to.have.property(ANNOTATION.usedAt);
+    },
+
     async 'cut streams at a pause, refuse without a policy, and serve at once after a resume'() {
       const { sandbox, client, app } = await create('manual');
       const resume = async () => ready(await edit(SANDBOXES, sandbox, { spec: { paused: false } }));

@@ -33,6 +33,7 @@ const Processes = z.object({
       cpuMillicores: count,
       memoryBytes: count,
       isSystem: z.boolean(),
+      isMain: z.boolean(),
     }),
     INSPECTION_LIMITS.processes,
   ),

@@ -38,6 +38,8 @@ export interface SandboxProcessInfo {
   readonly memoryBytes: number;
   /** Whether it is the launcher, the runtime or the supervisor, which take no signal. */
   readonly isSystem: boolean;
+  /** Whether it is the container's own command, with whose end the container ends. */
+  readonly isMain: boolean;
 }
 
 /** The reply to `GET /processes`: those that use most CPU and then most memory, and how many there are. */

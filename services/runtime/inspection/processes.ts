@@ -6,6 +6,7 @@ import {
   type ProcessListing,
   type ProcessSignal,
 } from '../../protocol/runtime/inspection.ts';
+import { SUPERVISOR_NAME } from '../../protocol/runtime/layout.ts';
 import { readOptional } from '../../protocol/runtime/optional-file.ts';
 import { userNames } from '../accounts.ts';
 import { errnoOf, RuntimeError } from '../errors.ts';
@@ -61,6 +62,16 @@ async function readCommandLine(pid: number): Promise<string> {
   return buffer.toString('utf8', 0, bytesRead).replaceAll('\0', ' ').trim();
 }
 
+/** The PID of the container's command, which is the supervisor's last argument. See launcher/tree.c. */
+async function findMainPid(processes: readonly ProcessUse[]): Promise<number | undefined> {
+  const supervisor = processes.find(
+    (each) => each.name === SUPERVISOR_NAME && isSystemProcess(each),
+  );
+  return (
+    supervisor && Number((await readCommandLine(supervisor.pid).catch(() => '')).split(' ').at(-1))
+  );
+}
+
 /** Lists processes. It keeps its last reading, so that a caller who polls gets the mean since then. */
 export class ProcessMonitor {
   #last?: ReturnType<typeof readAll>;
@@ -86,13 +97,23 @@ export class ProcessMonitor {
     rows.sort((a, b) => b.cpuMillicores - a.cpuMillicores || b.memoryBytes - a.memoryBytes);
 
     const nameOf = userNames();
+    const mainPid = await findMainPid(rows);
     const items = [];
     for (const row of rows.slice(0, INSPECTION_LIMITS.processes)) {
       const { pid, startTicks, cpuMillicores, memoryBytes } = row;
       const command = (await readCommandLine(pid).catch(() => '')) || row.name;
       const isSystem = isSystemProcess(row);
       const user = nameOf(row.uid);
-      items.push({ pid, startTicks, user, command, cpuMillicores, memoryBytes, isSystem });
+      items.push({
+        pid,
+        startTicks,
+        user,
+        command,
+        cpuMillicores,
+        memoryBytes,
+        isSystem,
+        isMain: pid === mainPid,
+      });
     }
     return { items, total: rows.length };
   }

@@ -84,6 +84,9 @@ describe("a sandbox's page @long", () => {
 
   it('has a terminal that follows the window, can be left by keyboard, and ends with its page', async () => {
     const page = await openTab('/terminal');
+    // The server has a new challenge only once it has accepted a proof.
+    const proofs = new Set();
+    page.on('request', (request) => request.url().includes('/proof?') && proofs.add(request.url()));
     await button(page, 'Open a shell').click();
     await page.getByText('Connected.').waitFor();
     const rows = page.locator('.xterm-rows');
@@ -109,6 +112,7 @@ describe("a sandbox's page @long", () => {
     await page.locator('button:focus', { hasText: 'Close shell' }).waitFor();
     await goTo(page, 'Events');
     await page.getByRole('list', { name: 'Events' }).waitFor();
+    await until(() => proofs.size > 1);
     expect(await shells()).to.have.length(1);
     await page.close();
     await until(async () => (await shells()).length === 0);
@@ -129,6 +133,7 @@ describe("a sandbox's page @long", () => {
     await goTo(page, 'Processes');
     const server = page.getByRole('row', { name: MARKUP });
     await server.waitFor();
+    expect(await page.getByText('Main', { exact: true }).count()).to.equal(1);
     await expectAccessible(page);
     await server.getByRole('button', { name: 'Kill process' }).click();
     await submit(page, 'Kill');

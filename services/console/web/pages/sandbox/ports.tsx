@@ -47,16 +47,19 @@ function PortTable({ ports }: { ports: OpenPorts }) {
           </Empty>
         }
         columns={[
-          { header: 'Port', cell: ({ port }) => <strong class="mono">{port}</strong> },
+          {
+            header: 'Port',
+            cell: ({ port, isLoopbackOnly }) => (
+              <>
+                <strong class="mono">{port}</strong>
+                {isLoopbackOnly && <p class="muted small">Loopback only</p>}
+              </>
+            ),
+          },
           {
             header: 'Listens on',
             secondary: true,
-            cell: ({ addresses, isLoopbackOnly }) => (
-              <span class="row">
-                <span class="truncate mono">{addresses.join(', ')}</span>
-                {isLoopbackOnly && <Badge>Loopback only</Badge>}
-              </span>
-            ),
+            cell: ({ addresses }) => <span class="truncate mono">{addresses.join(', ')}</span>,
           },
           {
             header: 'User',

@@ -6,27 +6,35 @@ import { Badge } from '../../ui/badge.tsx';
 import { IconButton } from '../../ui/button.tsx';
 import { askThen } from '../../ui/dialog.tsx';
 import { Checkbox } from '../../ui/fields.tsx';
-import { formatBytes, formatCount, formatCpu, formatNumber } from '../../ui/format.ts';
+import { formatBytes, formatCount, formatNumber, formatPercent } from '../../ui/format.ts';
 import { Card } from '../../ui/page.tsx';
-import { Loaded } from '../../ui/states.tsx';
+import { Loaded, Notice } from '../../ui/states.tsx';
 import { type Sort, Table } from '../../ui/table.tsx';
 import { toast } from '../../ui/toast.tsx';
 import { insideUrl, type Subject, type TabProps, useInside } from './subject.ts';
 
 const REFRESH_MS = 3000;
 
-function askToKill(sandbox: Subject, { pid, startTicks, command }: SandboxProcessInfo) {
+function askToKill(sandbox: Subject, { pid, startTicks, command, isMain }: SandboxProcessInfo) {
   askThen({
     title: `Kill process ${pid}?`,
     description: <span class="mono">{command}</span>,
     submitLabel: 'Kill',
     danger: true,
     children: (
-      <Checkbox
-        name="force"
-        label="Force"
-        hint="SIGKILL in place of SIGTERM, so it cannot clean up or refuse."
-      />
+      <>
+        {isMain && (
+          <Notice tone="warning">
+            This is the container's own command. All other processes end with it, and the sandbox
+            may too.
+          </Notice>
+        )}
+        <Checkbox
+          name="force"
+          label="Force"
+          hint="SIGKILL in place of SIGTERM, so it cannot clean up or refuse."
+        />
+      </>
     ),
     async onSubmit(form) {
       const signal = form.has('force') ? 'SIGKILL' : 'SIGTERM';
@@ -65,14 +73,14 @@ export function Processes({ sandbox }: TabProps) {
                 },
                 {
                   header: 'Command',
-                  cell: ({ command, isSystem }) => (
+                  cell: ({ command, isSystem, isMain }) => (
                     <span class="fill-cell">
                       <span class={`truncate mono${isSystem ? ' muted' : ''}`} title={command}>
                         {command}
                       </span>
-                      {isSystem && (
+                      {(isSystem || isMain) && (
                         <span class="wide-only">
-                          <Badge>Sandbar</Badge>
+                          <Badge>{isSystem ? 'Sandbar' : 'Main'}</Badge>
                         </span>
                       )}
                     </span>
@@ -88,7 +96,9 @@ export function Processes({ sandbox }: TabProps) {
                   header: 'CPU',
                   sortKey: 'cpuMillicores',
                   alignEnd: true,
-                  cell: (row) => <span class="figure-cell">{formatCpu(row.cpuMillicores)}</span>,
+                  cell: (row) => (
+                    <span class="figure-cell">{formatPercent(row.cpuMillicores / 1000)}</span>
+                  ),
                 },
                 {
                   header: 'Memory',
@@ -113,7 +123,7 @@ export function Processes({ sandbox }: TabProps) {
             />
             <div class="card-footer">
               {total > items.length && `The busiest ${formatNumber(items.length)} of `}
-              {formatCount(total, 'process', 'processes')}
+              {formatCount(total, 'process', 'processes')}. 100% is one CPU.
             </div>
           </>
         )}

@@ -84,14 +84,16 @@ function Body({ sandbox, tab }: { sandbox: Subject; tab: string }) {
   return (
     <>
       <Summary sandbox={sandbox} />
-      <Tabs
-        label="Views of this sandbox"
-        tabs={[...TABS].map(([name, { label }]) => ({
-          label,
-          href: name ? `${base}/${name}` : base,
-          current: name === tab,
-        }))}
-      />
+      <div class="sandbox-tabs">
+        <Tabs
+          label="Views of this sandbox"
+          tabs={[...TABS].map(([name, { label }]) => ({
+            label,
+            href: name ? `${base}/${name}` : base,
+            current: name === tab,
+          }))}
+        />
+      </div>
       <TabBody sandbox={sandbox} name={tab} />
       {/* It stays while another tab is shown, so that its shell does. */}
       {sandbox.state === 'running' && (
