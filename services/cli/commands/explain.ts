@@ -17,6 +17,7 @@ import { watchRuleSources } from '../../domain/network/io/sources.ts';
 import { within } from '../../platform/async/deadline.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { keyOf, PODS } from '../../platform/kube/resources.ts';
+import { DESTINATION_HINT, destinationOf } from '../../protocol/api/network.ts';
 import { clusterCommand, outputOption, parseObjectName } from '../options.ts';
 import { printResult, type OutputOptions } from '../output.ts';
 import { findSandbox } from '../sandboxes.ts';
@@ -26,26 +27,11 @@ import { openTarget, type TargetOptions } from '../target.ts';
 type Destination = Pick<ExplainedRequest, 'scheme' | 'host' | 'port' | 'target'>;
 type Header = [name: string, value: string];
 
-/** For each URL scheme, the kind of traffic and its usual port. */
-const SCHEMES = new Map<string, [ExplainedRequest['scheme'], number?]>([
-  ['http:', ['http', 80]],
-  ['ws:', ['http', 80]],
-  ['https:', ['https', 443]],
-  ['wss:', ['https', 443]],
-  ['tcp:', ['tcp']],
-  ['udp:', ['udp']],
-]);
-
 function parseDestination(text: string): Destination {
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  const [scheme, usualPort] = SCHEMES.get(url?.protocol ?? '') ?? [];
-  const host = normalizeHost(url?.hostname.replace(/^\[(.*)\]$/, '$1') ?? '');
-  const port = Number(url?.port) || usualPort;
-  if (url && scheme && host && port)
-    return { scheme, host, port, target: url.pathname + url.search };
-  throw new InvalidArgumentError(
-    'Give a URL such as https://host/path, tcp://host:22 or udp://host:53.',
-  );
+  const to = destinationOf(text);
+  const host = to && normalizeHost(to.host);
+  if (!to || !host) throw new InvalidArgumentError(DESTINATION_HINT);
+  return { scheme: to.scheme, host, port: to.port, target: to.path };
 }
 
 function addHeader(text: string, earlier: Header[] = []): Header[] {

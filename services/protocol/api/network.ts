@@ -24,3 +24,26 @@ export interface NetworkExplanation {
   /** What the host was taken to be. Absent if it has no address that the caller may know. */
   readonly address?: string;
 }
+
+/** For each URL scheme, the kind of traffic and its usual port. */
+const SCHEMES = new Map<string, [NonNullable<ExplainQuery['scheme']>, number?]>([
+  ['http:', ['http', 80]],
+  ['ws:', ['http', 80]],
+  ['https:', ['https', 443]],
+  ['wss:', ['https', 443]],
+  ['tcp:', ['tcp']],
+  ['udp:', ['udp']],
+]);
+
+export const DESTINATION_HINT =
+  'Give a URL such as https://host/path, tcp://host:22 or udp://host:53.';
+
+/** Where a URL leads. Undefined unless it has a known scheme, a host and a port. */
+export function destinationOf(text: string): Required<Omit<ExplainQuery, 'method'>> | undefined {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  const [scheme, usualPort] = SCHEMES.get(url?.protocol ?? '') ?? [];
+  const port = Number(url?.port) || usualPort;
+  if (!url?.hostname || !scheme || !port) return undefined;
+  const host = url.hostname.replace(/^\[(.*)\]$/, '$1');
+  return { scheme, host, port, path: (url.pathname || '/') + url.search };
+}

@@ -1,5 +1,10 @@
 import { Network as NetworkIcon } from 'lucide-preact';
-import type { ExplainQuery, NetworkExplanation } from '../../../../protocol/api/network.ts';
+import {
+  DESTINATION_HINT,
+  destinationOf,
+  type ExplainQuery,
+  type NetworkExplanation,
+} from '../../../../protocol/api/network.ts';
 import type { SandboxDetail } from '../../../../protocol/api/sandboxes.ts';
 import { refresh, useGet } from '../../api/hooks.ts';
 import { useAddressQuery } from '../../ui/address.ts';
@@ -13,26 +18,11 @@ import type { TabProps } from './subject.ts';
 
 const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'].map((value) => ({ value, label: value }));
 
-/** For each URL scheme, the kind of traffic and its usual port. A bare host has none. */
-const SCHEMES = new Map<string, [ExplainQuery['scheme'], number?]>([
-  ['http:', ['http', 80]],
-  ['ws:', ['http', 80]],
-  ['https:', ['https', 443]],
-  ['wss:', ['https', 443]],
-  ['tcp:', ['tcp']],
-  ['udp:', ['udp']],
-  ['bare:', [undefined, 443]],
-]);
-
-/** Reads a URL, a host, or a host and a port. */
+/** Reads a URL, or a host with or without a port. For those, the API goes by the port. */
 function parseDestination(text: string): ExplainQuery | undefined {
-  const whole = text.includes('://') ? text : `bare://${text}`;
-  const url = URL.canParse(whole) ? new URL(whole) : undefined;
-  const known = SCHEMES.get(url?.protocol ?? '');
-  const port = Number(url?.port) || known?.[1];
-  if (!url?.hostname || !known || !port) return undefined;
-  const host = url.hostname.replace(/^\[(.*)\]$/, '$1');
-  return { scheme: known[0], host, port, path: (url.pathname || '/') + url.search };
+  if (text.includes('://')) return destinationOf(text);
+  const destination = destinationOf(`tcp://${text}`) ?? destinationOf(`https://${text}`);
+  return destination && { ...destination, scheme: undefined };
 }
 
 function Verdict({ route, query }: { route: string; query: ExplainQuery }) {
@@ -94,9 +84,7 @@ function Explain({ route }: { route: string }) {
           {destination ? (
             <Verdict route={route} query={{ ...destination, method }} />
           ) : (
-            <Notice tone="danger">
-              Give a URL such as https://host/path, tcp://host:22 or udp://host:53.
-            </Notice>
+            <Notice tone="danger">{DESTINATION_HINT}</Notice>
           )}
         </div>
       </div>
