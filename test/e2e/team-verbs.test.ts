@@ -61,6 +61,7 @@ describe("sandbar's verbs for a team @long", () => {
     const ids = (await asTeam(json, 'top')).map((each) => each.id);
     for (const fork of ids.filter((each) => each !== id)) await succeeding('kill', fork);
     expect(ids).to.have.length(2);
+    expect((await json('audit', '--team', team)).map(({ action }) => action)).to.eql(['kill']);
     expect(await asTeam(succeeding, 'snapshot', id, 'ready:v2', '--no-memory')).to.equal(
       'ready:v2',
     );
