@@ -218,6 +218,7 @@ export const RECORD_LABEL = {
   eventArchive: 'sandbar.dev/event-archive',
   build: 'sandbar.dev/build-record',
   deletedKey: 'sandbar.dev/deleted-key',
+  person: 'sandbar.dev/person',
   team: 'sandbar.dev/team-settings',
   quotaHolds: 'sandbar.dev/quota-holds',
   audit: 'sandbar.dev/audit',

@@ -112,6 +112,24 @@ export const TokenSettings = z.object({
 });
 export type TokenSettings = z.output<typeof TokenSettings>;
 
+/** The OIDC provider that people sign in with: the config's `oidc`, but for its Secret and its CA. */
+export interface SignInProvider {
+  readonly issuer: string;
+  readonly name: string;
+  readonly clientId: string;
+  /** The groups of each team, by its name. */
+  readonly teams: Readonly<Record<string, readonly string[]>>;
+  readonly groupsClaim: string;
+  readonly scopes?: readonly string[];
+  readonly audiences: readonly string[];
+}
+
+/** What the console and the manager are told of that provider, if there is one. */
+export const SignInSettings = z.object({
+  SIGN_IN: json<SignInProvider>().optional(),
+  SIGN_IN_CA_FILE: z.string().optional(),
+});
+
 /** Where the state store is. */
 export const StoreSettings = z.object({
   SYSTEM_NAMESPACE: name,
@@ -218,6 +236,7 @@ export const ManagerSettings = z.object({
   ...KubeSettings.shape,
   ...TracingSettings.shape,
   ...TokenSettings.shape,
+  ...SignInSettings.shape,
   ...OptionalStoreSettings.shape,
   STATE_LIMITS: json<StateLimits>(),
   /** Without it, builds are off. */
@@ -343,6 +362,9 @@ export type EgressSettings = z.output<typeof EgressSettings>;
 export const ConsoleSettings = z.object({
   ...ProcessSettings.shape,
   ...ServerTlsSettings.shape,
+  ...SignInSettings.shape,
+  /** Has the console's secret at the OIDC provider. Without it, the console is a public client. */
+  SIGN_IN_SECRET_FILE: z.string().optional(),
   /** Its public address. Without one, it is reached only through a forwarded port. */
   CONSOLE_URL: httpUrl.optional(),
   MANAGER_URL: httpUrl,

@@ -162,7 +162,8 @@ ${table(
       `${PORTS.manager.api}, ${PORTS.gateway.traffic}, 53`,
     ],
     ['Manager', "MySQL, if you name it, and the cluster's DNS", 'Yours, 53'],
-    ['Manager, gateway', 'The OIDC provider, if you name one', '443'],
+    ['Manager, gateway', 'The provider in `tokens.oidc`, if any', '443'],
+    ['Manager, console', 'The provider in `oidc`, if any', '443'],
     [
       'Controller, manager',
       "The [traces'](tracing.md) collector, if you name one, and the cluster's DNS",

@@ -66,7 +66,8 @@ function* checkConsoleHosts({ domain, extraDomains, console }: Config): Problems
 /** How many signing keys fit in one Secret and one JWKS. Each is kept until its last token expires. */
 const MAX_SIGNING_KEYS = 1300;
 
-function* checkKeys({ keys, tokens, manager }: Config): Problems {
+function* checkKeys({ keys, oidc, tokens, manager }: Config): Problems {
+  if (!keys.auth && oidc) yield ['oidc', 'needs keys.auth, or everybody is the admin anyway'];
   if (!keys.auth && keys.mysqlSecret) yield ['keys.mysqlSecret', 'needs keys.auth'];
   if (manager.maxRequestsPerKey > manager.maxRequests) {
     yield ['manager.maxRequestsPerKey', 'must not be above manager.maxRequests'];

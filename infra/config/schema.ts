@@ -14,6 +14,7 @@ import { ImageSection } from './image.ts';
 import { KeysSection, QuotaSection, TokensSection } from './keys.ts';
 import { CertManagerSection, IngressSection, IsolationSection } from './network.ts';
 import { EventsSection, MonitoringSection, TracingSection } from './observability.ts';
+import { OidcSection } from './oidc.ts';
 import { NamespacesSection, PoolsSection, RuntimesSection } from './pools.ts';
 import { PresetName } from './presets.ts';
 import { StateSection, VolumesSection } from './storage.ts';
@@ -58,6 +59,7 @@ export const ConfigSections = section({
   image: ImageSection,
   ingress: IngressSection,
   keys: KeysSection.prefault({}),
+  oidc: OidcSection,
   quota: QuotaSection.prefault({}),
   tokens: TokensSection.prefault({}),
   mutualTls: z

@@ -8,6 +8,7 @@ import { PORTS } from '../../crds/ports.ts';
 import type {
   BuildSettings,
   EnvFor,
+  SignInSettings,
   StoreSettings,
   TokenSettings,
   TracingSettings,
@@ -133,6 +134,7 @@ export function tokenAccess(config: ConfigPart<'tokens' | 'domain' | 'ingress'>)
 }
 
 const OIDC_CA_DIR = '/etc/sandbar/oidc';
+const SIGN_IN_CA_DIR = '/etc/sandbar/sign-in-ca';
 const TRACING_CA_DIR = '/etc/sandbar/tracing-ca';
 const TRACING_HEADERS_DIR = '/etc/sandbar/tracing-headers';
 
@@ -151,6 +153,20 @@ export function oidcAccess({ tokens: { oidc } }: ConfigPart<'tokens'>) {
   } satisfies Partial<EnvFor<typeof TokenSettings>>;
   const mounts: ReadOnlyVolume[] = oidc?.caConfigMap
     ? [{ path: OIDC_CA_DIR, volume: caVolume('oidc-ca', oidc.caConfigMap, oidc.caKey) }]
+    : [];
+  return { env, mounts };
+}
+
+/** What the console and the manager need to reach the provider that people sign in with, if there is one. */
+export function signInAccess({ oidc }: ConfigPart<'oidc'>) {
+  if (!oidc) return { env: {}, mounts: [] };
+  const { clientSecret: _clientSecret, caConfigMap, caKey, ...provider } = oidc;
+  const env = {
+    SIGN_IN: provider,
+    SIGN_IN_CA_FILE: caConfigMap && `${SIGN_IN_CA_DIR}/ca.crt`,
+  } satisfies EnvFor<typeof SignInSettings>;
+  const mounts: ReadOnlyVolume[] = caConfigMap
+    ? [{ path: SIGN_IN_CA_DIR, volume: caVolume('sign-in-ca', caConfigMap, caKey) }]
     : [];
   return { env, mounts };
 }

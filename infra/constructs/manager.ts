@@ -20,6 +20,7 @@ import {
   may,
   oidcAccess,
   POLICY_RIGHTS,
+  signInAccess,
   storeAccess,
   tokenAccess,
   tracingAccess,
@@ -48,6 +49,8 @@ export interface ManagerProps extends ComponentProps {
   readonly keys?: ConfigProp<'keys'>;
   /** Has no effect, since quotas need no Redis. */
   readonly quota?: ConfigProp<'quota'>;
+  /** The provider that people sign in with. @default none, so only API keys are taken */
+  readonly oidc?: ConfigProp<'oidc'>;
   /** How tokens are signed and checked. @default by our own issuer */
   readonly tokens?: ConfigProp<'tokens'>;
   /** Where saved state is kept. @default the bundled store */
@@ -127,6 +130,7 @@ export class Manager extends Workload<typeof ManagerSettings> {
     } = config;
     const tokens = tokenAccess(config);
     const provider = oidcAccess(config);
+    const signIn = signInAccess(config);
     const tracing = tracingAccess(config);
     const credentials = [keys.mysqlSecret, oidc?.clientSecret].flatMap((name) => name ?? []);
     const builds = buildAccess(config);
@@ -142,12 +146,13 @@ export class Manager extends Workload<typeof ManagerSettings> {
       // Enough for a create that began just before the stop.
       stopSeconds: lingerSeconds + 65,
       pod: manager.hostNetwork ? { hostNetwork: true, dnsPolicy: 'ClusterFirstWithHostNet' } : {},
-      mounts: [...tls.mounts, ...tracing.mounts, ...provider.mounts],
+      mounts: [...tls.mounts, ...tracing.mounts, ...provider.mounts, ...signIn.mounts],
       env: {
         ...tls.env,
         ...tracing.env,
         ...tokens.env,
         ...provider.env,
+        ...signIn.env,
         ...store.env,
         STATE_LIMITS: stateLimitsOf(config),
         BUILDS: buildSettingsOf(config),

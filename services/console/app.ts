@@ -17,8 +17,10 @@ export function createConsoleApp(deps: ConsoleDeps) {
   app.use(observeRequests).use(setSecurityHeaders).use(handleErrors);
   app.use(requireOwnHost(deps.settings.CONSOLE_URL));
 
-  const { router, useSession } = signInRoutes(deps);
-  app.use(refuseCrossSite).use(router.routes()).use(useSession);
+  app.use(refuseCrossSite);
+  const { routers, sessions } = signInRoutes(deps);
+  for (const router of routers) app.use(router.routes());
+  app.use(sessions.attach);
 
   app.use(proxyApi(deps));
   for (const routes of insideRoutes(deps)) app.use(routes);

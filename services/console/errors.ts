@@ -22,7 +22,8 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
 function presentError(error: unknown): { code: number; message: string; error_code?: string } {
   if (error instanceof DomainError)
     return { code: STATUS[error.code] ?? 500, message: error.message, error_code: error.reason };
-  if (error instanceof UpstreamError) return { code: error.status, message: error.message };
+  if (error instanceof UpstreamError)
+    return { code: error.status, message: error.message, error_code: error.reason };
   if (error instanceof z.ZodError) return { code: 400, message: describeIssues(error) };
   const message = "Internal error. The console's log has the cause, under this request_id";
   return { code: 500, message };

@@ -10,6 +10,8 @@ export class UpstreamError extends Error {
   constructor(
     readonly status: number,
     message: string,
+    /** Its `error_code`. */
+    readonly reason?: string,
   ) {
     super(message);
   }
@@ -88,10 +90,11 @@ export class Upstream {
     const text = await reply.body.text();
     if (reply.statusCode < 300) return text ? JSON.parse(text) : (undefined as Reply);
     const isJson = String(reply.headers['content-type']).startsWith('application/json');
-    const message = isJson ? (JSON.parse(text) as { message?: string }).message : undefined;
+    const { message, error_code }: Partial<Record<string, string>> = isJson ? JSON.parse(text) : {};
     throw new UpstreamError(
       reply.statusCode,
       message ?? `The ${this.#name} answered ${reply.statusCode}`,
+      error_code,
     );
   }
 }

@@ -11,6 +11,8 @@ import { ApiKeys } from './keys/api-keys.ts';
 import { LastUsed } from './keys/last-used.ts';
 import { MysqlKeyStore } from './keys/mysql-store.ts';
 import { SecretKeyStore } from './keys/secret-store.ts';
+import { People } from './people/people.ts';
+import { PersonTokens } from './people/tokens.ts';
 
 /**
  * Opens the key store, and reads the OIDC client's login, as far as the settings name
@@ -39,7 +41,9 @@ export async function openBackends(kube: Kube, env: ManagerSettings, signal: Abo
     const lastUsed = env.STORE_BUCKET
       ? new LastUsed(new StateStore(kube, requireStoreSettings(env)).bucket)
       : undefined;
-    return new ApiKeys(kube, await keyStore(secret), secret, deleted, teams, lastUsed);
+    const tokens = env.SIGN_IN && PersonTokens.follow(env.SIGN_IN, env, signal);
+    const people = tokens && (await People.watch(kube, env.SYSTEM_NAMESPACE, tokens, signal));
+    return new ApiKeys(kube, await keyStore(secret), secret, deleted, teams, lastUsed, people);
   }
 
   async function oidcClient(name: string): Promise<OidcClient> {

@@ -75,11 +75,12 @@ function misfitsOf(object: LiveObject): string[] {
 }
 
 /** The Secrets that the config names, and does not make. */
-function namedSecrets({ keys, tokens, tracing }: Config): string[] {
+function namedSecrets({ keys, oidc, tokens, tracing }: Config): string[] {
   const named = [
     keys.adminKeySecret,
     keys.mysqlSecret,
     keys.masterKeySecret,
+    oidc?.clientSecret,
     tracing?.headersSecret,
   ];
   return [...named, tokens.oidc?.clientSecret].flatMap((name) => name ?? []);

@@ -4,12 +4,10 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Middleware } from 'koa';
 import { DomainError } from '../../platform/errors.ts';
 import type { ConsoleState } from '../state.ts';
+import { isPagePath } from './return-address.ts';
 
 /** Where the OIDC provider sends the browser back to. */
 export const CALLBACK_PATH = '/session/oidc/callback';
-
-/** The routes that read or change a session. Routers ignore case. */
-const USES_SESSION = /^\/+(api|inside|session)(\/|$)/i;
 
 interface Request {
   readonly method: string;
@@ -30,7 +28,7 @@ function isFromElsewhere({ headers }: Request, ours: string): boolean {
 /** Whether it opens one of our pages in a tab, as a link does, or returns from the OIDC provider. */
 function isVisit({ method, path, headers }: Request): boolean {
   const opensTab = (headers['sec-fetch-dest'] ?? 'document') === 'document' && !headers.upgrade;
-  return method === 'GET' && opensTab && (path === CALLBACK_PATH || !USES_SESSION.test(path));
+  return method === 'GET' && opensTab && (path === CALLBACK_PATH || isPagePath(path));
 }
 
 /** Whether a request to the origin `ours` must be refused. */

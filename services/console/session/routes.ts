@@ -1,15 +1,17 @@
-import type { Middleware } from 'koa';
 import { z } from 'zod';
 import { Keyring } from '../../platform/crypto/keyring.ts';
 import { DomainError } from '../../platform/errors.ts';
 import { jsonBody } from '../../platform/http/json-body.ts';
 import { createRouter } from '../../platform/http/router.ts';
-import { log } from '../../platform/telemetry/log.ts';
-import type { Me, SessionInfo } from '../../protocol/api/session.ts';
+import { TOKEN_EXPIRED, type SessionInfo } from '../../protocol/api/session.ts';
 import type { ConsoleContext, ConsoleDeps, ConsoleState } from '../state.ts';
-import { UpstreamError } from '../upstream.ts';
 import { SignInAttempts } from './attempts.ts';
-import { credentialFor, SESSION_MS, Sessions, type Session } from './sessions.ts';
+import { oidcRoutes } from './oidc-routes.ts';
+import { Provider } from './provider.ts';
+import { addressOf, isRefusal, SESSION_MS, Sessions, type Session } from './sessions.ts';
+
+/** The part of a token's life after which it is refreshed. */
+const REFRESH_AFTER = 0.75;
 
 const KeySignIn = z.object({
   apiKey: z
@@ -17,72 +19,106 @@ const KeySignIn = z.object({
     .trim()
     .regex(/^[ -~]{1,2048}$/, 'is not an API key'),
 });
+const TeamChange = z.object({ team: z.string().regex(/^[\w-]{1,63}$/, 'is not a team') });
 
 const json = jsonBody({ kibibytes: 16 }, (message) => new DomainError('invalid', message));
 
-/** The browser's address. The last proxy wrote the last entry, and the caller any others. */
-const addressOf = (ctx: ConsoleContext): string =>
-  ctx.get('X-Forwarded-For').split(',').at(-1)!.trim().slice(0, 64) || ctx.ip;
+/** How long until a session's token should be refreshed. Undefined if it cannot be. */
+function refreshInMs(session?: Session): number | undefined {
+  if (session?.kind !== 'person' || !session.grant.refreshToken) return undefined;
+  const { issuedAtMs, expiresAtMs } = session.grant;
+  const dueAtMs = issuedAtMs + (expiresAtMs - issuedAtMs) * REFRESH_AFTER;
+  return Math.max(0, Math.ceil(dueAtMs - Date.now()));
+}
 
-const isRefusal = (error: unknown): boolean =>
-  error instanceof UpstreamError && (error.status === 401 || error.status === 403);
-
-/** Gives a request its session's credential, and cuts a stream or a terminal that outlasts the session. */
-const useSession =
-  (sessions: Sessions): Middleware<ConsoleState> =>
-  (ctx, next) => {
-    const session = sessions.of(ctx);
-    if (!session) return next();
-    ctx.state.credential = credentialFor(session);
-    const timer = setTimeout(() => ctx.req.socket.destroy(), session.endsAtMs - Date.now()).unref();
-    ctx.res.once('close', () => clearTimeout(timer));
-    return next();
-  };
-
-/** The routes under `/session`, and the middleware that gives later routes the session's credential. */
-export function signInRoutes({ manager, sessionSecret }: ConsoleDeps) {
-  const sessions = new Sessions(new Keyring({ v1: sessionSecret }));
+/** The routers of `/session`, and the sessions that they make. */
+export function signInRoutes({ settings, manager, sessionSecret }: ConsoleDeps) {
+  const keyring = new Keyring({ v1: sessionSecret });
+  const sessions = new Sessions(keyring, manager);
   const attempts = new SignInAttempts();
+  const files = { caFile: settings.SIGN_IN_CA_FILE, secretFile: settings.SIGN_IN_SECRET_FILE };
+  const provider = settings.SIGN_IN && new Provider(settings.SIGN_IN, files);
 
-  const identify = (ctx: ConsoleContext, session: Session) =>
-    manager.json<Me>({
-      path: '/team/me',
-      headers: credentialFor(session),
-      signal: ctx.state.signal,
-    });
+  const present = (session?: Session): SessionInfo => ({
+    signedIn: !!session,
+    oidc: provider && { name: provider.settings.name },
+    refreshInMs: refreshInMs(session),
+  });
 
-  const present = (session?: Session): SessionInfo => ({ signedIn: !!session });
+  function requireSession(ctx: ConsoleContext): Session {
+    const session = sessions.of(ctx);
+    if (!session) throw new DomainError('unauthorized', 'You are not signed in');
+    return session;
+  }
+
+  /** The request's session, unless the manager no longer takes it and a refresh would not help. */
+  async function confirmed(ctx: ConsoleContext): Promise<Session | undefined> {
+    const session = sessions.of(ctx);
+    try {
+      if (session) await sessions.identify(ctx, session);
+    } catch (error) {
+      if (!isRefusal(error)) throw error;
+      if (error.reason === TOKEN_EXPIRED && refreshInMs(session) === 0) return session;
+      sessions.end(ctx);
+      return undefined;
+    }
+    return session;
+  }
+
+  /**
+   * Only a page asks for this, and its tabs take turns. If any request refreshed, several replicas
+   * would spend one refresh token at once, which many providers take for theft.
+   */
+  async function refresh(ctx: ConsoleContext): Promise<Session> {
+    const session = requireSession(ctx);
+    if (!provider || session.kind !== 'person' || refreshInMs(session) !== 0) return session;
+    try {
+      const grant = await provider.refresh(session.grant.subject, session.grant.refreshToken!);
+      const refreshed = { ...session, grant };
+      sessions.save(ctx, refreshed);
+      return refreshed;
+    } catch (error) {
+      if (error instanceof DomainError && error.code === 'unauthorized') sessions.end(ctx);
+      throw error;
+    }
+  }
 
   const router = createRouter<ConsoleState>()
     .get('/session', async (ctx) => {
-      let session = sessions.of(ctx);
-      try {
-        if (session) await identify(ctx, session);
-      } catch (error) {
-        if (!isRefusal(error)) throw error;
-        sessions.end(ctx);
-        session = undefined;
-      }
-      ctx.body = present(session);
+      ctx.body = present(await confirmed(ctx));
     })
     .post('/session', json, async (ctx) => {
-      const session = { ...KeySignIn.parse(ctx.request.body), endsAtMs: Date.now() + SESSION_MS };
-      const address = addressOf(ctx);
-      const forgive = attempts.begin(address, Date.now());
-      const me = await identify(ctx, session).catch((error: unknown) => {
-        if (isRefusal(error)) log.info({ address }, 'Refused a sign-in');
-        else forgive();
+      const { apiKey } = KeySignIn.parse(ctx.request.body);
+      const session = { kind: 'key', apiKey, endsAtMs: Date.now() + SESSION_MS } as const;
+      const forgive = attempts.begin(addressOf(ctx), Date.now());
+      await sessions.start(ctx, session).then(forgive, (error: unknown) => {
+        if (!isRefusal(error)) forgive();
         throw error;
       });
-      forgive();
-      log.info({ keyId: me.id, team: me.team.name, address }, 'Signed in');
-      sessions.save(ctx, session);
       ctx.body = present(session);
     })
+    .patch('/session', json, async (ctx) => {
+      const session = requireSession(ctx);
+      if (session.kind === 'key') throw new DomainError('invalid', 'An API key has only one team');
+      const changed = { ...session, teamId: TeamChange.parse(ctx.request.body).team };
+      await sessions.identify(ctx, changed);
+      sessions.save(ctx, changed);
+      ctx.body = present(changed);
+    })
+    .post('/session/refresh', async (ctx) => {
+      ctx.body = present(await refresh(ctx));
+    })
     .delete('/session', (ctx) => {
+      const session = sessions.of(ctx);
+      const token = session?.kind === 'person' ? session.grant.refreshToken : undefined;
+      // A provider that is down must not keep anyone from signing out. Its failure is logged.
+      if (token) provider?.revoke(token).catch(() => {});
       sessions.end(ctx);
       ctx.status = 204;
     });
 
-  return { router, useSession: useSession(sessions) };
+  return {
+    sessions,
+    routers: [router, ...(provider ? [oidcRoutes(provider, sessions, keyring)] : [])],
+  };
 }

@@ -35,6 +35,7 @@ const PAGES: Record<string, ComponentType> = {
   '/usage': page(async () => (await import('./pages/usage/usage.tsx')).Usage),
 
   // Signing in
+  '/sign-in': page(async () => (await import('./pages/sign-in.tsx')).SignIn),
 };
 
 const NotFound = page(async () => (await import('./pages/not-found.tsx')).NotFound);

@@ -67,7 +67,12 @@ export class OidcProvider implements KeySource {
   jwks: JSONWebKeySet = { keys: [] };
   #tokenEndpoint?: string;
 
-  constructor(private readonly settings: TokenSettings) {}
+  constructor(
+    private readonly settings: Pick<
+      TokenSettings,
+      'OIDC_DISCOVERY_URL' | 'OIDC_AUDIENCE' | 'OIDC_CA_FILE'
+    >,
+  ) {}
 
   /** Keeps the keys current until `signal` fires. */
   async follow(signal: AbortSignal): Promise<void> {

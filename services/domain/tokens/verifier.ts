@@ -14,7 +14,7 @@ import { log } from '../../platform/telemetry/log.ts';
 import { idOf } from '../sandbox/id.ts';
 import { isRevoked } from './revocation.ts';
 
-/** Whoever publishes the keys of traffic tokens. */
+/** Whoever publishes the keys that sign tokens. */
 export interface KeySource {
   readonly issuer: string;
   /** The public keys. It is another object after each change. */
@@ -22,7 +22,8 @@ export interface KeySource {
   refresh(): Promise<unknown>;
 }
 
-const ASYMMETRIC = [
+/** The signatures that only the holder of a private key can make. */
+export const ASYMMETRIC = [
   ...['RS', 'PS', 'ES'].flatMap((family) => [256, 384, 512].map((bits) => family + bits)),
   'EdDSA',
   'Ed25519',
@@ -31,7 +32,7 @@ const ASYMMETRIC = [
  * The least time between two reads of the keys. It bounds what tokens with made-up key IDs cost the
  * source.
  */
-const REFRESH_SPACING_MS = 500;
+export const REFRESH_SPACING_MS = 500;
 /** How many verified tokens are remembered before all are forgotten. */
 const MAX_REMEMBERED = 10_000;
 

@@ -26,8 +26,8 @@ export function requireOwnTeam({ team }: ApiKey, teamId: string, source: string)
 }
 
 /**
- * Finds the caller's API key, and counts the request against its limit. With auth off, every caller
- * is the admin.
+ * Finds the caller's API key or the person who calls, and counts the request against its limit. With
+ * auth off, every caller is the admin.
  */
 export const authenticate =
   ({ keys, limiter }: AuthenticateDeps): Middleware<RequestState> =>
@@ -37,9 +37,11 @@ export const authenticate =
       const message = 'The X-API-Key header is missing, and there is no bearer token in its place';
       throw new DomainError('unauthorized', message);
     }
-    const key = (await keys?.authenticate(given)) ?? ADMIN_KEY;
     const teamId = ctx.get('X-Team-ID');
-    if (teamId) requireOwnTeam(key, teamId, 'X-Team-ID');
+    const key = (await keys?.authenticate(given, teamId)) ?? ADMIN_KEY;
+    if (teamId && !key.isPerson) requireOwnTeam(key, teamId, 'X-Team-ID');
+    // Before anything can have a person as its owner, or that would pass for a deleted key's.
+    if (key.isPerson && !['GET', 'HEAD'].includes(ctx.method)) await keys?.people?.record(key);
     Object.assign(ctx.state, { key, owners: ownersOf(key), namespace: namespaceOf(key) });
     await limiter.during(key, next);
   };

@@ -23,11 +23,11 @@ export const meRoutes = ({ domains, tls, sdkUrls, volumes, builds, keys }: MeRou
     const domain = domains[0]!;
     const features = { volumes: !!volumes, builds: !!builds, keys: !!keys };
     ctx.body = {
-      kind: 'key',
+      kind: key.isPerson ? 'person' : 'key',
       id: key.id,
       name: key.name,
       team: key.team,
-      teams: [key.team],
+      teams: key.teams ?? [key.team],
       isAdmin: isAdmin(key),
       install: { domain, tls, sdkEnv: sdkEnvOf(domain, { tls, sdkUrls }), features },
     } satisfies Me;

@@ -25,6 +25,8 @@ export interface ApiKey {
   readonly mask?: KeyMask;
   /** Whether it stands for a person who has signed in, and is in no store of keys. */
   readonly isPerson?: boolean;
+  /** On a caller who is a person: every team that they may act in. */
+  readonly teams?: readonly Team[];
   /** On a caller's key: the IDs of its team's deleted keys, the last deleted first. */
   readonly inherits?: readonly string[];
   /** On a caller's key: the IDs of the others in its team who share their sandboxes and snapshots with it. */

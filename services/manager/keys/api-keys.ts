@@ -8,6 +8,8 @@ import { DomainError, messageOf } from '../../platform/errors.ts';
 import type { Kube } from '../../platform/kube/client.ts';
 import { NAMESPACES } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
+import type { People } from '../people/people.ts';
+import { isJwt } from '../people/tokens.ts';
 import {
   ADMIN_KEY,
   ADMIN_TEAM,
@@ -60,12 +62,20 @@ export class ApiKeys {
     private readonly settings: TeamSettings,
     /** Undefined in an install that has no state store. */
     readonly lastUsed?: LastUsed,
+    /** Undefined in an install that has no OIDC provider for people. */
+    readonly people?: People,
   ) {}
 
-  /** The key that a caller's secret stands for, as a caller. It counts as a use of that key. */
-  async authenticate(given: string): Promise<ApiKey> {
+  /**
+   * The key or the person that a secret stands for, as a caller. It counts as a use of that key.
+   * `wantedTeam` picks among a person's teams.
+   */
+  async authenticate(given: string, wantedTeam = ''): Promise<ApiKey> {
     const secret = decodeKey(given);
     const isAdminKey = sameSecret(secret, this.adminSecret);
+    if (this.people && !isAdminKey && isJwt(secret)) {
+      return this.asCaller(await this.people.tokens.authenticate(secret, wantedTeam));
+    }
     const key = isAdminKey ? ADMIN_KEY : await this.store.authenticate(secret);
     // OpenKruise stored its admin key with the others, where no change of ours would end it.
     const isOldAdminKey = !isAdminKey && key?.id === ADMIN_KEY.id;
@@ -80,9 +90,10 @@ export class ApiKeys {
   /** A key or a person, with the IDs of all others whose things it may use. */
   async asCaller(key: ApiKey): Promise<ApiKey> {
     const team = key.team.name;
-    const inherits = this.deleted.idsOf(team);
+    // A person who was removed can come back.
+    const inherits = this.deleted.idsOf(team).filter((id) => id !== key.id);
     if (!key.isPerson && !this.settings.isSharing(team)) return { ...key, inherits };
-    const stored = await this.store.recentIds(team);
+    const stored = [...(await this.store.recentIds(team)), ...(this.people?.idsOf(team) ?? [])];
     const members = new Set(team === ADMIN_TEAM.name ? [ADMIN_KEY.id, ...stored] : stored);
     for (const id of [key.id, ...inherits]) members.delete(id);
     return { ...key, inherits, teammates: [...members] };
@@ -98,9 +109,9 @@ export class ApiKeys {
     });
   }
 
-  /** A key by its ID. Undefined if it has been deleted. */
-  get(id: string): Promise<ApiKey | undefined> {
-    return id === ADMIN_KEY.id ? Promise.resolve(ADMIN_KEY) : this.store.get(id);
+  /** A key or a person by its ID. Undefined if it has been deleted. */
+  async get(id: string): Promise<ApiKey | undefined> {
+    return id === ADMIN_KEY.id ? ADMIN_KEY : (this.people?.get(id) ?? this.store.get(id));
   }
 
   /** A deleted key, as far as its quota needs it. */
@@ -111,9 +122,10 @@ export class ApiKeys {
     return { id, name: '', team: teamNamed(record.team), createdAt: record.since, limits };
   }
 
-  /** The ID of every key that exists. Throws if the store cannot be read. */
+  /** The ID of every key and person that exists. Throws if the store cannot be read. */
   async storedIds(): Promise<Set<string>> {
-    return new Set([ADMIN_KEY.id, ...(await this.store.ids())]);
+    const [keys, people = []] = await Promise.all([this.store.ids(), this.people?.ids()]);
+    return new Set([ADMIN_KEY.id, ...keys, ...people]);
   }
 
   /** A team's keys, oldest first. */
@@ -196,17 +208,18 @@ export class ApiKeys {
 
   /**
    * Deletes a key, whose things pass to its team. The team and the quota are recorded first, since
-   * the store forgets them with the key.
+   * the store forgets them with the key. An admin can do the same to a person.
    */
   async remove(caller: ApiKey, id: string): Promise<void> {
-    const key = await this.#findManaged(caller, id);
+    const person = isAdmin(caller) ? this.people?.get(id) : undefined;
+    const key = person ?? (await this.#findManaged(caller, id));
     if (key.id !== caller.id && !isAdmin(caller) && caller.limits.length > 0) {
       throw forbidden('A key with a quota cannot delete another, whose sandboxes it would inherit');
     }
     const quota = JSON.stringify({ limits: key.limits });
     const record = { id: key.id, team: key.team.name, quota };
     await this.deleted.put({ ...record, state: 'deleting' });
-    await this.store.remove(key.id);
+    await (person ? this.people!.remove(id) : this.store.remove(key.id));
     await this.deleted.put({ ...record, state: 'deleted' });
     this.lastUsed?.forget(key);
     log.info({ keyId: key.id, by: caller.id }, 'Deleted a key');
@@ -215,7 +228,7 @@ export class ApiKeys {
   /** The key that the caller wants to change, if it may. */
   async #findManaged(caller: ApiKey, id: string, limits?: readonly QuotaLimit[]): Promise<ApiKey> {
     const key = KEY_ID.test(id) ? await this.get(id) : undefined;
-    if (!key) throw notFound(id);
+    if (!key || key.isPerson) throw notFound(id);
     if (key.id === ADMIN_KEY.id) throw forbidden('The admin key is changed only in its Secret');
     requireAuthority(caller, key.team.name, limits);
     return key;

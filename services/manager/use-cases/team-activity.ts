@@ -31,7 +31,7 @@ export interface TeamActivityDeps extends Pick<SandboxDeps, 'sandboxes'> {
 /** A request holds a number or two for each event, so this bounds the memory of all. */
 const oneAtATime = new FairQueue(1);
 
-/** The activity of all keys of the caller's team, for as much of a period as its events are kept. */
+/** The activity of all keys and people of the caller's team, for as much of a period as its events are kept. */
 export async function teamActivityOf(
   deps: TeamActivityDeps,
   caller: ApiKey,
@@ -39,7 +39,8 @@ export async function teamActivityOf(
   signal: AbortSignal,
 ): Promise<Iterable<ActivitySample>> {
   const keys = (await deps.keys?.list(caller)) ?? [];
-  const owners = [...new Set([...ownersOf(caller), ...keys.map(({ id }) => id)])];
+  const people = deps.keys?.people?.idsOf(caller.team.name) ?? [];
+  const owners = [...new Set([...ownersOf(caller), ...keys.map(({ id }) => id), ...people])];
   const fromMs = Math.max(asked.fromMs, Date.now() - deps.eventsKeepDays * DAY_MS);
   const read = () => runsSince(deps, owners, fromMs, signal);
   const runs = await oneAtATime.run([caller.team.name, caller.id], read, signal);

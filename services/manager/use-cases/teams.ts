@@ -88,6 +88,7 @@ export interface QuotaUsage {
 export interface OwnerUsage extends QuotaUsage {
   readonly id: string;
   readonly key?: ApiKey;
+  readonly name?: string;
   readonly isDeleted: boolean;
 }
 
@@ -118,7 +119,8 @@ export async function readQuotaUsage(
       const key = byId.get(id);
       const deleted = keys.getDeleted(id);
       const limits = (key ?? deleted)?.limits ?? [];
-      return { id, key, isDeleted: !!deleted, limits, shares: byOwner.get(id) ?? [] };
+      const name = (key ?? keys.people?.get(id))?.name;
+      return { id, key, name, isDeleted: !!deleted, limits, shares: byOwner.get(id) ?? [] };
     });
     return { team, ...terms, shares, owners };
   });

@@ -76,10 +76,10 @@ export const quotaRoutes = (deps: TeamDeps) =>
       team,
       sharing,
       ...presentUse(usage),
-      owners: owners.map(({ id, key, isDeleted, ...own }) => ({
+      owners: owners.map(({ id, key, name, isDeleted, ...own }) => ({
         id,
         kind: key ? ('key' as const) : isDeleted ? ('deletedKey' as const) : ('person' as const),
-        name: key?.name,
+        name,
         ...presentUse(own),
       })),
     }));

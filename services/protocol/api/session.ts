@@ -44,3 +44,9 @@ export interface SessionInfo {
 
 /** The `error_code` of the 401 for a person's token that was good until it expired. */
 export const TOKEN_EXPIRED = 'token_expired';
+
+/** The `error_code` of the 403 for a person who is not in the team, or in none. */
+export const NOT_IN_TEAM = 'not_in_team';
+
+/** Why a sign-in with the OIDC provider failed, in the `failure` of the sign-in page's address. */
+export type SignInFailure = 'unavailable' | 'expired' | 'refused' | 'no-team' | 'too-large';

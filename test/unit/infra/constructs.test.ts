@@ -1,6 +1,7 @@
 import { Testing } from 'cdk8s';
 import { expect } from 'chai';
 import {
+  ConsoleSettings,
   ControllerSettings,
   EgressSettings,
   GatewaySettings,
@@ -75,6 +76,37 @@ describe("a service's variables", () => {
     ];
     expect(shared({ pools })).to.eql(['default/base']);
     expect(shared({ pools, manager: { sharedPools: [] } })).to.eql([]);
+  });
+
+  it("name people's provider to the console and the manager, and its secret only to the console", () => {
+    const provider = {
+      issuer: 'https://id.test',
+      clientId: 'c',
+      teams: { b: ['x'], admin: ['y'] },
+    };
+    const oidc = { ...provider, clientSecret: 'login', caConfigMap: 'id-ca' };
+    const pods = podsOf({ ...MINIMAL, oidc });
+    /** What a service is told, with the Secret or ConfigMap that each of its files comes from. */
+    function toldTo(name, schema) {
+      const { containers, volumes } = pods.find((pod) => pod.containers[0].name === name);
+      const sourceOf = (file) => {
+        const mount = containers[0].volumeMounts.find((each) =>
+          file?.startsWith(`${each.mountPath}/`),
+        );
+        const volume = volumes.find((each) => each.name === mount?.name);
+        return volume?.secret?.secretName ?? volume?.configMap?.name;
+      };
+      const env = parseEnv(schema, containers[0]);
+      expect(env.SIGN_IN).to.deep.include(provider);
+      expect(Object.keys(env.SIGN_IN.teams)).to.eql(['b', 'admin']);
+      return [env.SIGN_IN_CA_FILE, env.SIGN_IN_SECRET_FILE].map(sourceOf);
+    }
+    expect(toldTo('console', ConsoleSettings)).to.eql(['id-ca', 'login']);
+    expect(toldTo('manager', ManagerSettings)).to.eql(['id-ca', undefined]);
+    expect(() => podsOf({ ...MINIMAL, oidc, keys: { auth: false } })).to.throw('needs keys.auth');
+    expect(() => podsOf({ ...MINIMAL, oidc: { ...oidc, issuer: 'http://id.test' } })).to.throw(
+      'https',
+    );
   });
 
   it("pass the volume server's, with what the manager adds", () => {

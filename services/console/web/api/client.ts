@@ -1,7 +1,11 @@
+import { NOT_IN_TEAM, TOKEN_EXPIRED, type SessionInfo } from '../../../protocol/api/session.ts';
+
 export const SIGN_IN_PATH = '/sign-in';
 
 /** A query string's values. Those that are empty or undefined are left out. */
 export type Query = Record<string, string | number | boolean | undefined>;
+
+type ErrorBody = Partial<Record<'message' | 'error_code' | 'request_id', string>>;
 
 /** A call that failed. The status is 0 if no answer came. */
 export class ApiError extends Error {
@@ -38,16 +42,29 @@ function signInAndReturn(): Promise<never> {
   return new Promise(() => {});
 }
 
+/** Changes the session's cookie while no other tab does. A refresh token may be spent only once. */
+export const inTurn = <T>(change: () => Promise<T>): Promise<T> =>
+  navigator.locks.request('sandbar-session', change) as Promise<T>;
+
+/** Has the server get a person a new token, if that is due. */
+export const refreshSession = () => inTurn(() => request<SessionInfo>('POST', '/session/refresh'));
+
 /** `fetch` for the console's own server. A failure throws an `ApiError`; a 401 leads to signing in. */
-export async function send(url: string, init?: RequestInit): Promise<Response> {
+export async function send(url: string, init?: RequestInit, mayRefresh = true): Promise<Response> {
   const response = await fetch(url, init).catch((error: unknown) => {
     if (init?.signal?.aborted) throw error;
     throw new ApiError(0, 'The console cannot be reached. Check your connection.');
   });
   if (response.ok) return response;
-  if (response.status === 401 && location.pathname !== SIGN_IN_PATH) return signInAndReturn();
 
-  const body: { message?: string; request_id?: string } = await response.json().catch(() => ({}));
+  const body: ErrorBody = await response.json().catch(() => ({}));
+  // Calls to `/session` have the turn already, and would wait for themselves.
+  if (body.error_code === TOKEN_EXPIRED && mayRefresh && !url.startsWith('/session')) {
+    await refreshSession();
+    return send(url, init, false);
+  }
+  const isSignedOut = response.status === 401 || body.error_code === NOT_IN_TEAM;
+  if (isSignedOut && location.pathname !== SIGN_IN_PATH) return signInAndReturn();
   const message = body.message ?? `The server answered with status ${response.status}.`;
   throw new ApiError(response.status, message, body.request_id);
 }

@@ -1,6 +1,7 @@
 import { KeyRound, LogOut, Monitor, Moon, Sun, User } from 'lucide-preact';
-import { request, SIGN_IN_PATH } from '../api/client.ts';
+import { useEffect } from 'preact/hooks';
 import { useMe } from '../api/me.ts';
+import { chooseTeam, keepSessionFresh, signOut } from '../api/session.ts';
 import { IconButton } from '../ui/button.tsx';
 import { Select } from '../ui/fields.tsx';
 import { Segmented } from '../ui/tabs.tsx';
@@ -13,21 +14,12 @@ const THEMES = [
   { value: 'dark', label: 'Dark theme', icon: Moon },
 ] as const;
 
-/** Changes the session, and loads a page afresh, so that nothing of the old one stays in memory. */
-function changeSession(change: Promise<void>, address: string) {
-  change.then(
-    () => location.assign(address),
-    (error: Error) => toast(error.message, 'danger'),
-  );
-}
-
-const signOut = () => changeSession(request('DELETE', '/session'), SIGN_IN_PATH);
-const chooseTeam = (team: string) =>
-  changeSession(request('PATCH', '/session', { body: { team } }), '/');
+const report = (error: Error) => toast(error.message, 'danger');
 
 /** Who is signed in, and their choices. */
 export function Account() {
   const { kind, name, team, teams, isAdmin } = useMe();
+  useEffect(() => (kind === 'person' ? keepSessionFresh() : undefined), [kind]);
   return (
     <div class="account">
       {teams.length > 1 && (
@@ -36,7 +28,7 @@ export function Account() {
           hideLabel
           value={team.id}
           options={teams.map(({ id, name }) => ({ value: id, label: name }))}
-          onChange={chooseTeam}
+          onChange={(id) => void chooseTeam(id).catch(report)}
         />
       )}
       <div class="account-name">
@@ -51,7 +43,7 @@ export function Account() {
       <div class="row">
         <Segmented label="Theme" options={THEMES} value={useTheme()} onChange={chooseTheme} />
         <span class="push-end">
-          <IconButton icon={LogOut} label="Sign out" onClick={signOut} />
+          <IconButton icon={LogOut} label="Sign out" onClick={() => void signOut().catch(report)} />
         </span>
       </div>
     </div>

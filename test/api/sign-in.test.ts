@@ -1,0 +1,11 @@
+import { describeBrowser } from './sign-in/browser.ts';
+import { describePeople } from './sign-in/people.ts';
+import { signInRig } from './sign-in/rig.ts';
+import { describeSessions } from './sign-in/sessions.ts';
+
+describe('signing in', () => {
+  const rig = signInRig();
+  describePeople(rig);
+  describeSessions(rig);
+  describeBrowser(rig);
+});
