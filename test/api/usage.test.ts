@@ -83,6 +83,8 @@ describe('usage', () => {
     });
     await until(() => term.signal.aborted);
     await elect();
+    // The manager takes its notes away once the ledger has those ends.
+    await until(() => manager.deps.ledger.seenEnds().size === 0);
     const counter = await until(async () =>
       samplesIn(await register.metrics()).find(
         ({ name, labels }) => name === 'sandbar_usage_cpu_seconds_total' && labels.team === team,
@@ -95,7 +97,6 @@ describe('usage', () => {
       expect([cpuSeconds / 2, gibSeconds * 2, cost / 2]).to.eql(Array(3).fill(sandboxSeconds));
     }
     expect(counter.value).to.be.closeTo(rows[0].cpuSeconds + rows[1].cpuSeconds, 1e-6);
-    await until(() => manager.deps.ledger.seenEnds().size === 0);
     term.abort();
   });
 
