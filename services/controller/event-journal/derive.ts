@@ -8,7 +8,6 @@ import {
   claimedAtMs,
   claimOf,
   ownerOf,
-  ownerTeamOf,
   requireClaim,
 } from '../../domain/sandbox/claim-record.ts';
 import { deadlineMsOf } from '../../domain/sandbox/deadlines.ts';
@@ -21,6 +20,7 @@ import {
   shutdownAtMs,
 } from '../../domain/sandbox/lifecycle.ts';
 import { isByOperator } from '../../domain/sandbox/operator-mark.ts';
+import { teamOfSandbox } from '../../domain/sandbox/owner-index.ts';
 import { limitOf, requestOf } from '../../domain/sandbox/pod.ts';
 import { templateOf } from '../../domain/sandbox/pool.ts';
 import { conditionOf } from '../../platform/kube/conditions.ts';
@@ -57,7 +57,7 @@ function deadlineOf(sandbox: Sandbox) {
 /** Whose a sandbox is, and where it comes from. Whoever edits a Sandbox can write anything there. */
 const originOf = (sandbox: Sandbox) => ({
   owner: ownerOf(sandbox)?.slice(0, MAX_NAME_CHARS),
-  team: ownerTeamOf(sandbox) ?? sandbox.metadata.namespace,
+  team: teamOfSandbox(sandbox),
   parent: claimOf(sandbox)?.ancestors?.[0]?.slice(0, MAX_NAME_CHARS),
 });
 

@@ -32,7 +32,7 @@ const POD_EVENTS: EventType[] = [
   'killed',
 ];
 const MAX_POD_EVENTS = 100;
-/** How many lines of a pod are parsed. The runtime's shortest would be fewer. */
+/** How many lines of a pod are parsed. The runtime itself never writes as many. */
 const MAX_LINES = 4000;
 /** How long a read waits for the store, or for a node. */
 const SOURCE_WAIT_MS = 3000;
@@ -85,7 +85,7 @@ async function fetchPacked({ history, agents }: ReadingsDeps, pod: PodRef): Prom
   if (packed) return packed;
   throw new Error(
     problem ??
-      `node ${pod.node} has none. The pod ran without the node agent or with another runtime, the node or its agent restarted as the pod ended, or they have expired`,
+      `node ${pod.node} has none. The pod ran without the node agent or with an older or another runtime, the node or its agent restarted as the pod ended, or they have expired`,
   );
 }
 
