@@ -6,7 +6,10 @@ import { gunzip, gzip } from 'node:zlib';
 /** The folder in the state volume that has the files. */
 export const RUNTIME_STATE_FOLDER = 'runtime';
 
-/** Each file has lines of JSON, as the runtime's routes give them. The names have the format's version. */
+/**
+ * Each file has lines of JSON, as the runtime's routes give them. The names have the format's version.
+ * The launcher knows them by `.jsonl`, and spares them when a container restarts.
+ */
 export const READINGS_FILES = { logs: 'logs-v1.jsonl', metrics: 'metrics-v1.jsonl' } as const;
 export type ReadingsKind = keyof typeof READINGS_FILES;
 

@@ -16,8 +16,10 @@
 enum { RETRY_MS = 100 };
 
 static int remove_entry(const char *path, const struct stat *stat, int type, struct FTW *walk) {
-  (void)stat, (void)type;
-  if (walk->level > 0) remove(path);
+  (void)stat;
+  // The files of services/protocol/runtime/readings.ts, which tell how the last container ended.
+  bool is_readings = type == FTW_F && walk->level == 2 && strstr(path + walk->base, ".jsonl");
+  if (walk->level > 0 && !is_readings) remove(path);
   return 0;
 }
 
