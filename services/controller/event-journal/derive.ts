@@ -4,12 +4,7 @@ import { LABEL } from '../../../crds/labels.ts';
 import type { Loss, Sandbox } from '../../../crds/sandbox.ts';
 import type { LifecycleEvent, SandboxSummary } from '../../domain/events/event.ts';
 import { callerRulesOf } from '../../domain/network/caller-rules.ts';
-import {
-  claimedAtMs,
-  claimOf,
-  ownerOf,
-  requireClaim,
-} from '../../domain/sandbox/claim-record.ts';
+import { claimedAtMs, claimOf, ownerOf, requireClaim } from '../../domain/sandbox/claim-record.ts';
 import { deadlineMsOf } from '../../domain/sandbox/deadlines.ts';
 import { forcedPauseOf } from '../../domain/sandbox/forced-pause.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
