@@ -14,12 +14,11 @@ import {
 } from 'lucide-preact';
 import { useLocation } from 'preact-iso';
 import { useState } from 'preact/hooks';
-import { useMe } from '../api/me.ts';
 import { IconButton } from '../ui/button.tsx';
 import { Account } from './account.tsx';
 import { Brand } from './brand.tsx';
 
-const groupsFor = (isAdmin: boolean): { label: string; href: string; icon: LucideIcon }[][] => [
+const GROUPS: { label: string; href: string; icon: LucideIcon }[][] = [
   [
     { label: 'Overview', href: '/', icon: LayoutDashboard },
     { label: 'Sandboxes', href: '/sandboxes', icon: Box },
@@ -28,7 +27,7 @@ const groupsFor = (isAdmin: boolean): { label: string; href: string; icon: Lucid
     { label: 'Volumes', href: '/volumes', icon: HardDrive },
   ],
   [
-    { label: isAdmin ? 'Teams and keys' : 'Keys', href: '/keys', icon: KeyRound },
+    { label: 'Keys and quotas', href: '/keys', icon: KeyRound },
     { label: 'Usage', href: '/usage', icon: ChartColumn },
     { label: 'Audit log', href: '/audit', icon: ScrollText },
   ],
@@ -38,7 +37,6 @@ const groupsFor = (isAdmin: boolean): { label: string; href: string; icon: Lucid
 /** The links to the pages, and the account. In a narrow window it folds into a bar. */
 export function Sidebar() {
   const { path } = useLocation();
-  const { isAdmin } = useMe();
   const [isOpen, setIsOpen] = useState(false);
   const section = `/${path.split('/')[1]}`;
   return (
@@ -62,7 +60,7 @@ export function Sidebar() {
       </div>
       <div class="sidebar-body">
         <nav aria-label="Main">
-          {groupsFor(isAdmin).map((links, index) => (
+          {GROUPS.map((links, index) => (
             <ul key={index}>
               {links.map(({ label, href, icon: Icon }) => (
                 <li key={href}>

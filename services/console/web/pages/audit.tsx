@@ -71,6 +71,7 @@ export function Audit() {
                   {
                     header: 'When',
                     width: '7rem',
+                    secondary: true,
                     cell: ({ at }) => (
                       <span class="muted">
                         <Time value={at} />
@@ -79,6 +80,7 @@ export function Audit() {
                   },
                   {
                     header: 'Who',
+                    secondary: true,
                     cell: ({ actor }) => (
                       <div class="cell-fill" title={actor.id}>
                         <span class="truncate">{actor.name}</span>
@@ -88,10 +90,13 @@ export function Audit() {
                   },
                   {
                     header: 'Action',
-                    cell: ({ action, target }) => (
+                    cell: ({ action, target, actor, at }) => (
                       <div class="cell-fill">
                         <span class="truncate">{ACTIONS[action]}</span>
                         {target && <span class="mono muted cell-text">{target}</span>}
+                        <span class="muted small cell-text narrow-only">
+                          {actor.name} · <Time value={at} />
+                        </span>
                       </div>
                     ),
                   },

@@ -2,8 +2,14 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 import type { ChartData, Plot } from './plot.ts';
 import { useIsDark } from './theme.ts';
 
+interface ChartProps extends ChartData {
+  label: string;
+  /** Shown over a chart that has nothing to draw. */
+  empty?: string;
+}
+
 /** A chart over time. The library that draws it loads when the first one is shown. */
-export function Chart({ label, ...data }: ChartData & { label: string }) {
+export function Chart({ label, empty, ...data }: ChartProps) {
   const { times, series, format, kind, height = 180 } = data;
   const canvas = useRef<HTMLDivElement>(null);
   const [plot, setPlot] = useState<Plot>();
@@ -45,6 +51,9 @@ export function Chart({ label, ...data }: ChartData & { label: string }) {
       <div ref={canvas} role="img" aria-label={label} style={{ height: `${height}px` }}>
         {hasFailed && <p class="muted">The chart could not be loaded. Reload the page.</p>}
       </div>
+      {empty && !series.some(({ values }) => values.some(Boolean)) && (
+        <p class="chart-empty muted small">{empty}</p>
+      )}
       <figcaption>
         {series.map(({ label, values }, index) => {
           const figure = figureOf(values);

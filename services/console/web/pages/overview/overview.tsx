@@ -91,6 +91,7 @@ function Creates({ creates: { minutes } }: Pick<Report, 'creates'>) {
         <Chart
           label="Creates in each minute of the last hour"
           kind="bars"
+          empty="No creates to show"
           unit="count"
           height={150}
           times={times}
@@ -109,6 +110,7 @@ function Creates({ creates: { minutes } }: Pick<Report, 'creates'>) {
           label="The time that creates took in the last hour"
           unit="count"
           max={50}
+          empty="No creates to show"
           height={150}
           times={times}
           format={formatDuration}
