@@ -7,7 +7,7 @@ import { Time } from '../../ui/time.tsx';
 import type { Subject, TabProps } from './subject.ts';
 
 function deadlineLabelOf({ live, state }: Subject): string {
-  if (state === 'paused') return 'Kept until';
+  if (state === 'paused') return 'Expires';
   return live?.onTimeout === 'pause' ? 'Pauses' : 'Times out';
 }
 
@@ -31,7 +31,11 @@ export function Summary({ sandbox }: TabProps) {
   const pairs = Object.entries(metadata);
   return (
     <>
-      {message && <Notice tone={state === 'ended' ? 'accent' : 'warning'}>{message}</Notice>}
+      {message && (
+        <Notice tone={state === 'ended' || state === 'paused' ? 'accent' : 'warning'}>
+          {message}
+        </Notice>
+      )}
       <Card>
         <div class="stack sandbox-summary">
           <Facts
