@@ -6,6 +6,7 @@ import {
   mkdirSync,
   mkdtempSync,
   readdirSync,
+  readFileSync,
   renameSync,
   rmSync,
   statSync,
@@ -20,7 +21,7 @@ const SOURCES = ['crds', 'imports', 'infra', 'services', 'scripts'];
 const KEEP_MS = 86_400_000;
 
 function fingerprintSources() {
-  const hash = createHash('sha256');
+  const hash = createHash('sha256').update(readFileSync(path.join(TOP, 'package.json')));
   for (const folder of SOURCES) {
     for (const name of readdirSync(path.join(TOP, folder), { recursive: true })) {
       if (!/\.(ts|mjs)$/.test(name)) continue;

@@ -2,13 +2,18 @@
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, lstatSync, readFileSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
 
-const stamp = 'node_modules/.lockfile-hash';
-const wanted = createHash('sha256').update(readFileSync('package-lock.json')).digest('hex');
+// Not the current folder, which is the user's own where the command starts itself again.
+const TOP = path.resolve(import.meta.dirname, '..');
+const modules = path.join(TOP, 'node_modules');
+const stamp = path.join(modules, '.lockfile-hash');
+const lockfile = readFileSync(path.join(TOP, 'package-lock.json'));
+const wanted = createHash('sha256').update(lockfile).digest('hex');
 
 const isCurrent = existsSync(stamp) && readFileSync(stamp, 'utf8') === wanted;
 // `npm ci` would empty the folder that a link leads to, which is another checkout's.
-const isLent = lstatSync('node_modules', { throwIfNoEntry: false })?.isSymbolicLink();
+const isLent = lstatSync(modules, { throwIfNoEntry: false })?.isSymbolicLink();
 
 if (!isCurrent && !isLent) {
   console.error('Installing npm packages');
@@ -17,9 +22,7 @@ if (!isCurrent && !isLent) {
   const { status } = spawnSync(
     'npm',
     ['ci', '--include=dev', '--ignore-scripts', '--loglevel=error'],
-    {
-      stdio: ['ignore', 2, 2],
-    },
+    { cwd: TOP, stdio: ['ignore', 2, 2] },
   );
   if (status !== 0) process.exit(status ?? 1);
   writeFileSync(stamp, wanted);

@@ -14,9 +14,10 @@ describe('the sandbar command @long', function () {
   });
   after(() => rmSync(folder, { recursive: true }));
 
-  /** With an empty cache and a PATH that has only flock, so nothing can be installed or started. */
+  /** With an empty cache and a PATH that has only flock, so nothing can be installed or started. It runs outside the checkout. */
   const sandbar = (...args: string[]) =>
-    spawnSync(process.execPath, ['scripts/cli.mjs', ...args], {
+    spawnSync(process.execPath, [path.resolve('scripts/cli.mjs'), ...args], {
+      cwd: folder,
       encoding: 'utf8',
       env: { PATH: folder, SANDBAR_CACHE: path.join(folder, 'cache') },
     });
