@@ -5,9 +5,8 @@ import { DAY_MS } from '../../platform/duration.ts';
 import { DomainError, messageOf } from '../../platform/errors.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import type { AuditAction } from '../../protocol/api/sandboxes.ts';
-import type { RequestState } from '../e2b/router.ts';
 import { AUDIT_ID, type AuditLog } from './audit-log.ts';
-import { newScopedRouter } from './scope.ts';
+import { newScopedRouter, type ScopedState } from './scope.ts';
 
 /** The acts that only read, and that a console repeats every few seconds. */
 const LOOKS: ReadonlySet<AuditAction> = new Set(['logs', 'files', 'processes', 'ports']);
@@ -24,7 +23,7 @@ export interface Act {
   readonly ownerId?: string;
 }
 
-type Caller = Pick<RequestState, 'key' | 'owners' | 'requestId'>;
+type Caller = Pick<ScopedState, 'key' | 'owners' | 'requestId' | 'scope'>;
 
 /** Whether something of this key's, or of no key's, is not the caller's own. */
 export const isAnothers = ({ owners }: Pick<Caller, 'owners'>, ownerId?: string): boolean =>
@@ -45,10 +44,11 @@ export class Audit {
    * is stored. A look that goes on and on has one record a day.
    */
   async record(caller: Caller, act: Act): Promise<void> {
-    if (!isAnothers(caller, act.ownerId)) return;
+    // `/team` finds only the caller's own, also where old events do not say whose that was. So no team can fill the log.
+    if (caller.scope.name === 'team' || !isAnothers(caller, act.ownerId)) return;
     if (!LOOKS.has(act.action)) return this.#write(caller, act);
 
-    const name = JSON.stringify([caller.key.id, act.sandboxId, act.action, act.target]);
+    const name = JSON.stringify([caller.key.id, act]);
     const earlier = this.#looks.get(name);
     if (earlier && Date.now() - earlier.atMs < DAY_MS) return earlier.written;
     const written = this.#write(caller, act);
