@@ -123,6 +123,7 @@ describe('the sandboxes of /team and /admin', () => {
     expect((await call('POST', `${at}/pause`)).status).to.equal(204);
     expect((await call('GET', at)).body.state).to.equal('paused');
     expect((await call('POST', `${at}/access`, undefined, body)).status).to.equal(409);
+    expect((await call('POST', `${at}/resume`, undefined, { timeout: 0 })).status).to.equal(400);
     expect((await call('POST', `${at}/resume`)).status).to.equal(204);
     expect((await call('GET', at)).body.state).to.equal('running');
     expect((await call('DELETE', at)).status).to.equal(204);

@@ -25,8 +25,12 @@ export const pauseCommand = () =>
 export const resumeCommand = () =>
   apiCommand('resume', ['sandbar resume ID --timeout 1h'])
     .addArgument(sandboxesArgument('IDs'))
-    .option('--timeout <duration>', 'how long each then lives (default: 5m)', parseSeconds)
+    .option(
+      '--timeout <duration>',
+      "how long each then lives (default: 5m for a key's; others keep their deadlines)",
+      parseSeconds,
+    )
     .addOption(outputOption())
     .action((ids: string[], options: Options & { timeout?: number }) =>
-      postToEach(ids, options, 'resume', { timeout: options.timeout ?? 300 }),
+      postToEach(ids, options, 'resume', { timeout: options.timeout }),
     );

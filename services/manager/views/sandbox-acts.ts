@@ -34,7 +34,10 @@ import { owningKeyOf, reachOf, readScopedSandbox, uniqueIdOf } from './scoped-sa
 
 const seconds = z.int().min(0);
 const Pause = z.looseObject({ memory: z.boolean().nullish() });
-const Resume = z.looseObject({ timeout: seconds.nullish(), memory: z.boolean().nullish() });
+const Resume = z.looseObject({
+  timeout: z.int().min(1, 'must be above 0, or the sandbox would time out at once').nullish(),
+  memory: z.boolean().nullish(),
+});
 const SetTimeout = z.looseObject({ timeout: seconds });
 const Access = z.looseObject({
   purpose: z.enum(ACCESS_PURPOSES),
