@@ -104,7 +104,7 @@ function Creates({ creates: { minutes } }: Pick<Report, 'creates'>) {
       </Card>
       <Card
         title="Time to create"
-        actions={<span class="muted small">Of those that succeeded</span>}
+        actions={<span class="muted small">By minute, with the latest below</span>}
       >
         <Chart
           label="The time that creates took in the last hour"
