@@ -57,7 +57,9 @@ describe("sandbar's verbs for a team @long", () => {
 
   it('forks and snapshots for the owner alone, and fails for a fork that does not fit', async () => {
     expect(await refusal('fork', id)).to.contain(`belongs to ${team}/ci`);
-    expect(await asTeam(refusal, 'fork', id, '--count', '2', '--no-memory')).to.contain('team');
+    expect(await asTeam(refusal, 'fork', id, '--count', '2', '--no-memory')).to.contain(
+      'Team quota exceeded',
+    );
     const ids = (await asTeam(json, 'top')).map((each) => each.id);
     for (const fork of ids.filter((each) => each !== id)) await succeeding('kill', fork);
     expect(ids).to.have.length(2);
@@ -90,7 +92,7 @@ describe("sandbar's verbs for a team @long", () => {
       'killed',
       'request',
     ]);
-    await until(async () => expect(await succeeding('logs', id)).to.contain('echo words'));
+    await until(async () => expect(await succeeding('logs', id)).to.contain('Process ended'));
     const by = ['--team', team, '--by', 'key,template'];
     await until(async () =>
       expect(await succeeding('usage', ...by)).to.match(new RegExp(`\nci +${template} +\\d+ `)),

@@ -181,7 +181,7 @@ describe("sandbar's verbs @long", () => {
       expect(fs.readFileSync(join(folder, 'package.json'))).to.eql(fs.readFileSync('package.json'));
 
       await until(async () => {
-        const { body } = await api('GET', `/admin/audit?team=${namespace}`);
+        const { body } = await api('GET', `/admin/audit?sandbox=${namespace}--bare`);
         return expect(body.items.map(({ action, target }) => `${action} ${target}`)).to.eql([
           'download /tmp/new/package.json',
           'change-files /tmp/new/',
