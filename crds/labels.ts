@@ -92,7 +92,9 @@ export const ANNOTATION = {
   pauseReason: 'sandbar.dev/pause-reason',
   /** `pause` or `kill`, and the sandbox's ID, if an operator did that to another key's sandbox. */
   byOperator: 'sandbar.dev/by-operator',
-  /** `false` does that in each pause that nobody asks for. */
+  /** The seconds that it had left when it was paused under `/team` or `/admin`, for a resume there. */
+  timeLeft: 'sandbar.dev/time-left',
+  /** `false`, in each pause that nobody asks for, releases the pod and keeps only the files. */
   autoPauseMemory: 'sandbar.dev/auto-pause-memory',
   /** When it was last used. A gateway writes it to head off an idle pause, and a build to keep what it reuses. */
   usedAt: 'sandbar.dev/used-at',

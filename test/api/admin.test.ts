@@ -125,7 +125,9 @@ describe('the sandboxes of /team and /admin', () => {
     expect((await call('POST', `${at}/access`, undefined, body)).status).to.equal(409);
     expect((await call('POST', `${at}/resume`, undefined, { timeout: 0 })).status).to.equal(400);
     expect((await call('POST', `${at}/resume`)).status).to.equal(204);
-    expect((await call('GET', at)).body.state).to.equal('running');
+    const resumed = (await call('GET', at)).body;
+    expect(resumed.state).to.equal('running');
+    expect(Date.parse(resumed.deadline) - Date.now()).to.be.within(700_000, 901_000);
     expect((await call('DELETE', at)).status).to.equal(204);
     expect((await call('GET', `/sandboxes/${target}`, owner)).status).to.equal(404);
 

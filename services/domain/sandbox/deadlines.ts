@@ -21,6 +21,8 @@ const SHORTEST_TIMEOUT_MS = 300_000;
 
 const at = (ms: number): string => new Date(ms).toISOString();
 
+const notedSecondsOf = ({ metadata }: Sandbox) => metadata.annotations?.[ANNOTATION.timeLeft];
+
 /** Reads a retention: `forever`, or a positive Go duration. Anything else gives NaN. */
 export const parseRetentionMs = (text: string): number =>
   text === 'forever' ? FOREVER_MS : Math.min(parseDurationMs(text), FOREVER_MS) || NaN;
@@ -58,7 +60,13 @@ export function timeoutAfterAutoResume(sandbox: Sandbox, pauseTimeout = '0'): nu
   return applies ? Math.min(Math.max(ms, SHORTEST_TIMEOUT_MS), FOREVER_MS) : undefined;
 }
 
+/** The timeout of a resume that names none: the time that its pause noted, but no less than a rule gives. */
+export const timeoutAfterResume = (sandbox: Sandbox): number | undefined =>
+  timeoutAfterAutoResume(sandbox, `${Number(notedSecondsOf(sandbox)) || 0}s`);
+
 export interface PauseOptions {
+  /** Notes how long it had left, since whoever resumes it may not be the one who chose that. */
+  readonly notesTimeLeft?: boolean;
   /** False releases the pod, and keeps only the files. @default as was chosen for pauses that nobody asks for */
   readonly memory?: boolean;
   /** How long it lives once paused. This replaces the stored retention. */
@@ -82,7 +90,10 @@ export function pausePatch(
     options.memory ?? sandbox.metadata.annotations?.[ANNOTATION.autoPauseMemory] !== 'false';
   const retentionMs = retention ? parseRetentionMs(retention) : retentionMsOf(sandbox);
   const end = shutdownTime && retentionMs ? at(now + retentionMs) : undefined;
+  const leftMs =
+    options.notesTimeLeft && end && !sandbox.spec.paused ? deadlineMsOf(sandbox) - now : 0;
   const annotations = {
+    ...(leftMs > 0 && { [ANNOTATION.timeLeft]: `${Math.ceil(leftMs / 1000)}` }),
     [ANNOTATION.retention]: retention,
     [ANNOTATION.hibernate]: memory ? undefined : 'true',
     ...(hasSpentPauseReason(sandbox) && { [ANNOTATION.pauseReason]: null }),
@@ -104,6 +115,7 @@ export function resumePatch(
     metadata: {
       annotations: {
         [ANNOTATION.hibernate]: null,
+        ...(notedSecondsOf(sandbox) && { [ANNOTATION.timeLeft]: null }),
         ...(isByOperator(sandbox, 'pause') && NO_OPERATOR_MARK.metadata.annotations),
       },
     },

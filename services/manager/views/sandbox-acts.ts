@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { ANNOTATION } from '../../../crds/labels.ts';
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import { accessTokenOf, claimOf } from '../../domain/sandbox/claim-record.ts';
-import { deadlineMsOf, timeoutAfterAutoResume } from '../../domain/sandbox/deadlines.ts';
+import { deadlineMsOf, timeoutAfterResume } from '../../domain/sandbox/deadlines.ts';
 import { idOf } from '../../domain/sandbox/id.ts';
 import { shownStateOf } from '../../domain/sandbox/lifecycle.ts';
 import {
@@ -106,7 +106,7 @@ export function sandboxActRoutes(deps: SandboxActDeps) {
       const target = memory === false ? 'without its memory' : undefined;
       const sandbox = await findLive(ctx);
       const id = await record(ctx, sandbox, 'pause', target);
-      const request = { memory: memory ?? true, waitMs: WAIT_MS };
+      const request = { memory: memory ?? true, notesTimeLeft: true, waitMs: WAIT_MS };
       await tellingOwner(ctx, sandbox, 'pause', () =>
         pauseSandbox(deps, reachOf(ctx.state.scope), id, request),
       );
@@ -121,7 +121,7 @@ export function sandboxActRoutes(deps: SandboxActDeps) {
       const target = memory === false ? 'without its memory' : undefined;
       const id = await record(ctx, sandbox, 'resume', target);
       const request = {
-        timeoutMs: askedMs ?? timeoutAfterAutoResume(sandbox),
+        timeoutMs: askedMs ?? timeoutAfterResume(sandbox),
         memory: memory ?? true,
         waitMs: WAIT_MS,
         reach: reachOf(scope),
