@@ -1,5 +1,6 @@
 // The console's side of OIDC's code flow. It only fetches a person's token: the manager judges it.
 import { readFile } from 'node:fs/promises';
+import { LRUCache } from 'lru-cache';
 import * as oidc from 'openid-client';
 import { Agent, fetch, type RequestInit } from 'undici';
 import type { SignInProvider } from '../../../crds/settings.ts';
@@ -10,6 +11,8 @@ const TIMEOUT_SECONDS = 10;
 const MAX_REPLY_BYTES = 1024 * 1024;
 /** How long what was read of the provider, its CA and our secret is used. */
 const REREAD_MS = 60_000;
+/** How long a refresh's result is kept for a browser that missed it. */
+const REPEAT_MS = 60_000;
 /** Providers refuse a scope that they do not know, so each is asked for only if they list it. */
 const USUAL_SCOPES = ['email', 'profile', 'groups', 'offline_access'];
 
@@ -82,6 +85,8 @@ function explain(error: unknown): never {
 /** The OIDC provider that people sign in with. Nothing asks it until somebody does. */
 export class Provider {
   #read?: { readonly atMs: number; readonly client: oidc.Configuration };
+  /** The latest refreshes, by the ID token that each replaced. */
+  readonly #refreshes = new LRUCache<string, Promise<Grant>>({ max: 1000, ttl: REPEAT_MS });
 
   constructor(
     readonly settings: SignInProvider,
@@ -116,8 +121,20 @@ export class Provider {
     return oidc.authorizationCodeGrant(client, callbackUrl, checks).then(grantOf).catch(explain);
   }
 
-  /** A new token for the same person, with today's groups. */
-  async refresh(subject: string, refreshToken: string): Promise<Grant> {
+  /**
+   * A new token for the same person, with today's groups. A page that is left meanwhile loses the
+   * reply, so a repeat gets the same result and does not spend the refresh token again.
+   */
+  refresh({ subject, idToken, refreshToken = '' }: Grant): Promise<Grant> {
+    const known = this.#refreshes.get(idToken);
+    if (known) return known;
+    const result = this.#refresh(subject, refreshToken);
+    this.#refreshes.set(idToken, result);
+    result.catch(() => this.#refreshes.delete(idToken));
+    return result;
+  }
+
+  async #refresh(subject: string, refreshToken: string): Promise<Grant> {
     const client = await this.#client();
     try {
       const grant = grantOf(await oidc.refreshTokenGrant(client, refreshToken));

@@ -73,7 +73,7 @@ export function signInRoutes({ settings, manager, sessionSecret }: ConsoleDeps) 
     const session = requireSession(ctx);
     if (!provider || session.kind !== 'person' || refreshInMs(session) !== 0) return session;
     try {
-      const grant = await provider.refresh(session.grant.subject, session.grant.refreshToken!);
+      const grant = await provider.refresh(session.grant);
       const refreshed = { ...session, grant };
       sessions.save(ctx, refreshed);
       return refreshed;

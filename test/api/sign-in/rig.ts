@@ -15,7 +15,7 @@ import { aProvider, CLIENT_ID } from './provider.ts';
  */
 export function signInRig() {
   const newPool = simulatedPools();
-  const rig = {};
+  const rig = { manager: {} };
   const consoles = [];
   let folder;
 
@@ -23,7 +23,7 @@ export function signInRig() {
     folder = await mkdtemp(join(tmpdir(), 'sandbar-sign-in-'));
     const [provider, pool, otherTeam, system] = await Promise.all([
       aProvider(folder),
-      newPool(1),
+      newPool(2, 'fine', { pod: { terminationGracePeriodSeconds: 0 } }),
       createNamespace(),
       newSystem(),
     ]);
@@ -37,7 +37,7 @@ export function signInRig() {
       teams: { [team]: ['dev'], [otherTeam]: ['other'], admin: ['ops'] },
     };
     const shared = { SIGN_IN, SIGN_IN_CA_FILE: provider.caFile };
-    const manager = await aManager({ ...system, ...shared });
+    const manager = Object.assign(rig.manager, await aManager({ ...system, ...shared }));
     const settings = {
       ...ConsoleSettings.parse({ MANAGER_URL: manager.url, GATEWAY_URL: manager.url }),
       ...shared,
@@ -49,13 +49,13 @@ export function signInRig() {
     while (consoles.length < 2) consoles.push(await startConsole(settings, secret, listen));
     const urls = consoles.map(({ port }) => `http://console.localhost:${port}`);
     provider.register(urls.map((url) => `${url}/session/oidc/callback`));
-    Object.assign(rig, { provider, manager, pool, team, otherTeam, urls, settings });
+    Object.assign(rig, { provider, pool, team, otherTeam, urls, settings });
     await pool.full();
     await caughtUp(manager);
   });
   afterEach(() => Object.assign(rig.provider, { isDown: false, tokenSeconds: 3600, acts: [] }));
   after(async () => {
-    await Promise.all([...consoles.map((each) => each.close()), rig.manager?.stop()]);
+    await Promise.all([...consoles.map((each) => each.close()), rig.manager.stop?.()]);
     rig.provider?.stop();
     await rm(folder, { recursive: true });
   });

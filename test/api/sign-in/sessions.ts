@@ -135,7 +135,7 @@ export function describeSessions(rig) {
     });
   });
 
-  describe("a person's session", () => {
+  describe("a person's session @long", () => {
     it('begins at the page that was asked for, if that is ours', async () => {
       expect(await aVisitor().signIn('ada', ['dev'], '/keys?a=b')).to.equal('/keys?a=b');
       expect(await aVisitor().signIn('ada', ['dev'], '//elsewhere.test/keys')).to.equal('/');
@@ -192,7 +192,7 @@ export function describeSessions(rig) {
       expect((await withKey()).reply.status).to.equal(200);
     });
 
-    it("is refreshed once when that is due, outlasts the provider's outage, and ends with the account @long", async () => {
+    it("is refreshed once when that is due, outlasts the provider's outage, and ends with the account", async () => {
       const { provider } = rig;
       const ada = aVisitor();
       const bob = aVisitor();
@@ -207,7 +207,12 @@ export function describeSessions(rig) {
 
       Object.assign(provider, { isDown: false, tokenSeconds: 3600, acts: [] });
       provider.groups.set('ada', ['dev', 'ops']).delete('bob');
-      expect([await refresh(ada), await refresh(ada)]).to.eql([200, 200]);
+      // The first reply is lost, as when its page is left.
+      const headers = { cookie: ada.jar.header };
+      await consoleFetch('/session/refresh', { method: 'POST', headers }, rig.urls[0]);
+      for (const url of rig.urls) {
+        expect((await ada.call('POST', '/session/refresh', undefined, url)).status).to.equal(200);
+      }
       expect(provider.acts).to.eql(['refresh_token']);
       expect((await ada.me()).teams).to.have.length(2);
       expect([await refresh(bob), bob.jar.header]).to.eql([401, '']);

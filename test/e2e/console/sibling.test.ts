@@ -95,11 +95,11 @@ describe('a page that a sandbox serves @long', () => {
         fetch(`${origin}/api/team/me`, { credentials: 'include' }).catch(() => {});
         new WebSocket(`${origin.replace('https', 'wss')}/inside/team/${id}/terminal`);
         open(`${origin}/inside/team/${id}/processes`);
-        const add = (tag, fields) =>
-          document.body.appendChild(Object.assign(document.createElement(tag), fields));
-        add('img', { referrerPolicy: 'no-referrer', src: `${origin}/api/team/sandboxes` });
+        const image = Object.assign(new Image(), { referrerPolicy: 'no-referrer' });
+        image.src = `${origin}/api/team/sandboxes`;
+        const form = document.body.appendChild(document.createElement('form'));
         const action = `${origin}/api/admin/sandboxes/${id}/pause`;
-        add('form', { method: 'post', target: '_blank', action }).submit();
+        Object.assign(form, { method: 'post', target: '_blank', action }).submit();
       },
       [origin, id],
     );
