@@ -28,7 +28,12 @@ function routeUpgrades(server: Server, listener: RequestListener): void {
     if (head.length > 0) socket.unshift(head);
     const response = new ServerResponse(request);
     response.shouldKeepAlive = false;
-    response.assignSocket(socket);
+    try {
+      response.assignSocket(socket);
+    } catch {
+      // The caller has not waited for the answer to its last request, which still has the socket.
+      return void socket.destroy();
+    }
     response.once('finish', () => socket.destroySoon());
     listener(request, response);
   });

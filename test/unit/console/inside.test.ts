@@ -204,6 +204,22 @@ describe('a runtime that misbehaves', () => {
     expect(reply.headers.getSetCookie()).to.eql([]);
   });
 
+  it('is hung up on when a download is not read', async () => {
+    const hungUp = new Promise((resolve) => {
+      answer = (reply) => reply.once('close', resolve).write('the start');
+    });
+    expect((await call('files/content?path=/a', 'HEAD')).status).to.equal(200);
+    await hungUp;
+  });
+
+  it('breaks off a download that it does not finish', async () => {
+    let stream;
+    answer = (reply) => (stream = reply).write('the start');
+    const reply = await call('files/content?path=/a');
+    stream.destroy();
+    await rejection(reply.text());
+  });
+
   it('is not asked to delete a path that is not spelled plainly', async () => {
     for (const path of ['', '/', 'tmp', '/tmp/..', '/tmp/.', '/tmp//a', '/tmp/'])
       expect((await call(`files?path=${path}`, 'DELETE')).status, path).to.equal(400);
