@@ -126,7 +126,11 @@ async function waitForRelays({ settings: { ports } }: Cluster): Promise<void> {
 
 /** Starts the first node unless it runs. What a dead one left behind is cleared first. */
 async function ensureNode(cluster: Cluster, choices: ClusterChoices): Promise<void> {
-  if (isRunning(cluster)) return addMissingPorts(cluster);
+  if (isRunning(cluster)) {
+    // The API server is reached through the relay too.
+    if (await addMissingPorts(cluster)) await waitForApi(cluster);
+    return;
+  }
   if (existsSync(cluster.path())) {
     say(`Cluster "${cluster.name}" had stopped without \`down\`, so it starts afresh.`);
     await eraseNode(new LocalNode(cluster));

@@ -18,8 +18,7 @@ import { condaPath } from '../parts/conda.ts';
 import { containerd2Path, toolsPath } from '../parts/debian.ts';
 import { CONTAINERD_2_ON_NODE } from './containerd.ts';
 import { CONFIG, releaseKubelet, writeNodeFiles } from './files.ts';
-import { relayConfig } from './network.ts';
-import { API_PORT } from './network.ts';
+import { API_PORT, relayConfig } from './network.ts';
 import { identityFile, LocalNode, nodePid, runOnNode } from './node.ts';
 
 /**
@@ -94,17 +93,21 @@ export async function startFirstNode(cluster: Cluster, choices: ClusterChoices):
   await boot(node);
 }
 
-/** Gives a running cluster the ports that it lacks because it started before we had them. */
-export async function addMissingPorts(cluster: Cluster): Promise<void> {
+/**
+ * Gives a running cluster the ports that it lacks because it started before we had them. Says whether
+ * it lacked any, in which case all its ports are closed for a second.
+ */
+export async function addMissingPorts(cluster: Cluster): Promise<boolean> {
   const { settings } = cluster;
   const missing = RELAYED_PORTS.filter((name) => !settings.ports[name]);
-  if (missing.length === 0) return;
+  if (missing.length === 0) return false;
   const ports = { ...settings.ports, ...(await freePorts(...missing)) };
   const node = new LocalNode(cluster);
   await writeFile(node.path('config/relay.cfg'), relayConfig(ports));
   // The node starts it again.
   await runOnNode(node, ['bash', '-c', 'kill "$(</run/relay.pid)"']);
   await cluster.save({ ...settings, ports });
+  return true;
 }
 
 /** Starts a node whose host, as far as the network goes, is the first. Its kubelet waits. */
