@@ -1,6 +1,6 @@
 // The console's origin: which names it answers to, and what browsers are told to keep out of it.
 import type { Middleware } from 'koa';
-import { isLoopbackConsoleHost } from '../../crds/console.ts';
+import { isLoopbackConsoleHost, isWithin } from '../../crds/console.ts';
 import { DomainError } from '../platform/errors.ts';
 import type { ConsoleState } from './state.ts';
 
@@ -16,7 +16,14 @@ export function originFor(host: string, publicUrl?: URL): URL | undefined {
   return isLoopbackConsoleHost(hostname) && URL.canParse(url) ? new URL(url) : undefined;
 }
 
-/** Refuses a request for any host but the console's. */
+/**
+ * Whether browsers keep a `__Host-` cookie for an origin. A cookie without that prefix could be planted
+ * by any sandbox's page under the same domain.
+ */
+const isSecure = ({ protocol, hostname }: URL): boolean =>
+  protocol === 'https:' || isWithin(hostname, 'localhost');
+
+/** Refuses a request for any host but the console's, and for that one if it cannot keep a session. */
 export const requireOwnHost =
   (publicUrl?: URL): Middleware<ConsoleState> =>
   (ctx, next) => {
@@ -25,6 +32,10 @@ export const requireOwnHost =
       const loopback = 'http://console.localhost:<port> through a forwarded port';
       const where = publicUrl ? `${publicUrl.origin}, and at ${loopback}` : loopback;
       throw new DomainError('forbidden', `The console is served only at ${where}`);
+    }
+    if (!isSecure(origin)) {
+      const advice = 'Set ingress.tls, or open the address that `sandbar forward` prints';
+      throw new DomainError('forbidden', `The console takes no sign-in over plain HTTP. ${advice}`);
     }
     ctx.state.origin = origin;
     if (origin.protocol === 'https:') ctx.set('Strict-Transport-Security', 'max-age=31536000');

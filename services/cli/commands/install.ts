@@ -161,7 +161,7 @@ Sandbar is running. The API is at ${E2B_API_URL}, and sandboxes at ${E2B_SANDBOX
 /** What `up` ends with on a context. */
 function howToConnectTo(context: string, config: Config): string {
   const command = (name: string) => invocationOn(name, context);
-  const hasPublicConsole = config.console.enabled && config.ingress.enabled;
+  const hasPublicConsole = config.console.enabled && config.ingress.enabled && config.ingress.tls;
   const where = hasPublicConsole ? ` Its console is at ${consoleUrl(config)}.` : '';
   return `
 Sandbar is running.${where} To use it with no DNS:

@@ -125,11 +125,11 @@ async function checkConsole(
   const [deployment] = await kubectl.list<V1Deployment>(...query);
   if (!deployment) return checkUnavailable('Switched off: see console.enabled');
   if (!deployment.status?.readyReplicas) return checkFailed('None of its replicas is ready');
-  if (!checkDns) return checkOk('It runs, and `sandbar forward` reaches it');
+  if (!checkDns || !tls) return checkOk('It runs, and `sandbar forward` reaches it');
 
   const dns = await checkDns(`console.${domain}`);
   if (dns.status !== 'ok') return dns;
-  const url = `${tls ? 'https' : 'http'}://console.${domain}`;
+  const url = `https://console.${domain}`;
   const reply = await fetch(`${url}/session`, {
     redirect: 'manual',
     signal: AbortSignal.timeout(10_000),

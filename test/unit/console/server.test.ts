@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { createServer, request } from 'node:http';
+import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
@@ -69,6 +70,12 @@ describe("the console's server", () => {
   const call = (path, { headers = {}, ...init } = {}) =>
     consoleFetch(path, { headers: { cookie, ...headers }, ...init }, url);
 
+  async function statusOf(path, host = 'console.localhost') {
+    const options = { host: '127.0.0.1', port: server.port, path, headers: { host } };
+    const [reply] = await once(request(options).end(), 'response');
+    return reply.resume().statusCode;
+  }
+
   before(async () => {
     dir = await mkdtemp(join(tmpdir(), 'sandbar-pages-'));
     await mkdir(join(dir, 'pages/assets'), { recursive: true });
@@ -83,7 +90,12 @@ describe("the console's server", () => {
     });
     await once(manager.listen(0, '127.0.0.1'), 'listening');
     const upstream = `http://127.0.0.1:${manager.address().port}`;
-    const env = { MANAGER_URL: upstream, GATEWAY_URL: upstream, PAGES_DIR: join(dir, 'pages') };
+    const env = {
+      CONSOLE_URL: 'http://console.a.test',
+      MANAGER_URL: upstream,
+      GATEWAY_URL: upstream,
+      PAGES_DIR: join(dir, 'pages'),
+    };
     const listen = { host: '127.0.0.1', port: 0 };
     server = await startConsole(ConsoleSettings.parse(env), randomBytes(32), listen);
     url = `http://console.localhost:${server.port}`;
@@ -121,14 +133,13 @@ describe("the console's server", () => {
   });
 
   it('has no asset that is missing or outside its folder, and no page under another host', async () => {
-    async function statusOf(path, host = 'console.localhost') {
-      const options = { host: '127.0.0.1', port: server.port, path, headers: { host } };
-      const [reply] = await once(request(options).end(), 'response');
-      return reply.resume().statusCode;
-    }
     expect(await statusOf('/assets/gone.js')).to.equal(404);
     expect(await statusOf('/assets/../../outside.js')).to.equal(404);
     expect(await statusOf('/', '80-id.sandbar.localhost')).to.equal(403);
+  });
+
+  it('is not served over plain HTTP beside sandboxes, where they could plant its cookie', async () => {
+    expect(await statusOf('/', 'console.a.test')).to.equal(403);
   });
 
   it("passes a call on with the session's key, and nothing of the browser's that names another", async () => {
@@ -168,6 +179,14 @@ describe("the console's server", () => {
     stream.write('data: 1\n\n');
     expect(Buffer.from((await reader.read()).value).toString()).to.equal('data: 1\n\n');
     await Promise.all([once(stream, 'close'), reader.cancel()]);
+  });
+
+  it('hangs up on a handshake that comes before the answer to an earlier request', async () => {
+    const head = 'GET / HTTP/1.1\r\nHost: console.localhost\r\n';
+    const socket = connect(server.port, '127.0.0.1');
+    socket.write(`${head}\r\n${head}Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n`);
+    await once(socket.resume(), 'close');
+    expect((await call('/')).status).to.equal(200);
   });
 
   it('says so when the manager does not answer', async () => {
