@@ -2,7 +2,9 @@ import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-const pages = readdirSync('docs').map((name) => `docs/${name}`);
+const pages = readdirSync('docs')
+  .filter((name) => name.endsWith('.md'))
+  .map((name) => `docs/${name}`);
 const prose = (path) => readFileSync(path, 'utf8').replaceAll(/^```[^]*?^```/gm, '');
 
 const linksOf = (path) =>

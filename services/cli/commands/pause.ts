@@ -27,7 +27,7 @@ export const resumeCommand = () =>
     .addArgument(sandboxesArgument('IDs'))
     .option(
       '--timeout <duration>',
-      "how long each then lives (default: 5m for a key's; others keep their deadlines)",
+      'how long each then lives (default: what it had left, or at least 5m)',
       parseSeconds,
     )
     .addOption(outputOption())
