@@ -5,10 +5,9 @@ import { jsonBody } from '../../platform/http/json-body.ts';
 import { createRouter } from '../../platform/http/router.ts';
 import { TOKEN_EXPIRED, type SessionInfo } from '../../protocol/api/session.ts';
 import type { ConsoleContext, ConsoleDeps, ConsoleState } from '../state.ts';
-import { SignInAttempts } from './attempts.ts';
 import { oidcRoutes } from './oidc-routes.ts';
 import { Provider } from './provider.ts';
-import { addressOf, isRefusal, SESSION_MS, Sessions, type Session } from './sessions.ts';
+import { isRefusal, SESSION_MS, Sessions, type Session } from './sessions.ts';
 
 /** The part of a token's life after which it is refreshed. */
 const REFRESH_AFTER = 0.75;
@@ -35,7 +34,6 @@ function refreshInMs(session?: Session): number | undefined {
 export function signInRoutes({ settings, manager, sessionSecret }: ConsoleDeps) {
   const keyring = new Keyring({ v1: sessionSecret });
   const sessions = new Sessions(keyring, manager);
-  const attempts = new SignInAttempts();
   const files = { caFile: settings.SIGN_IN_CA_FILE, secretFile: settings.SIGN_IN_SECRET_FILE };
   const provider = settings.SIGN_IN && new Provider(settings.SIGN_IN, files);
 
@@ -90,11 +88,7 @@ export function signInRoutes({ settings, manager, sessionSecret }: ConsoleDeps) 
     .post('/session', json, async (ctx) => {
       const { apiKey } = KeySignIn.parse(ctx.request.body);
       const session = { kind: 'key', apiKey, endsAtMs: Date.now() + SESSION_MS } as const;
-      const forgive = attempts.begin(addressOf(ctx), Date.now());
-      await sessions.start(ctx, session).then(forgive, (error: unknown) => {
-        if (!isRefusal(error)) forgive();
-        throw error;
-      });
+      await sessions.start(ctx, session);
       ctx.body = present(session);
     })
     .patch('/session', json, async (ctx) => {

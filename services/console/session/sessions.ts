@@ -40,7 +40,7 @@ export const isRefusal = (error: unknown): error is UpstreamError =>
   error instanceof UpstreamError && (error.status === 401 || error.status === 403);
 
 /** The browser's address. The last proxy wrote the last entry, and the caller any others. */
-export const addressOf = (ctx: ConsoleContext): string =>
+const addressOf = (ctx: ConsoleContext): string =>
   ctx.get('X-Forwarded-For').split(',').at(-1)!.trim().slice(0, 64) || ctx.ip;
 
 /** Browsers' sessions, each in its sealed cookie. */

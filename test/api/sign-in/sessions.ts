@@ -2,7 +2,6 @@
 import { randomUUID } from 'node:crypto';
 import { expect } from 'chai';
 import { Agent, fetch } from 'undici';
-import { MAX_FAILURES } from '../../../services/console/session/attempts.ts';
 import { consoleFetch } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 
@@ -114,18 +113,6 @@ export function describeSessions(rig) {
         expect((await visitor.call('GET', '/session')).body.signedIn).to.equal(false);
         expect(visitor.jar.header).to.equal('');
       }
-    });
-
-    it('is refused to an address that keeps guessing, whatever it claims to be forwarding for', async () => {
-      const attempt = async (address, apiKey) => {
-        const { call } = aVisitor({ 'x-forwarded-for': `${randomUUID()}, ${address}` });
-        return (await call('POST', '/session', { apiKey }, rig.urls[0])).status;
-      };
-      const { key } = await rig.manager.newKey(rig.team);
-      const guesses = Array.from({ length: MAX_FAILURES + 5 }, () => attempt('guesser', 'wrong'));
-      const refused = (await Promise.all(guesses)).filter((status) => status === 401);
-      expect(refused).to.have.length(MAX_FAILURES);
-      expect([await attempt('guesser', key), await attempt('another', key)]).to.eql([429, 200]);
     });
 
     it('is refused for what is no key at all', async () => {

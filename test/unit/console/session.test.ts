@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { expect } from 'chai';
 import fc from 'fast-check';
-import { MAX_FAILURES, SignInAttempts } from '../../../services/console/session/attempts.ts';
 import { SealedCookie } from '../../../services/console/session/cookie.ts';
 import { isCrossSite } from '../../../services/console/session/cross-site.ts';
 import { returnAddress } from '../../../services/console/session/return-address.ts';
@@ -116,15 +115,5 @@ describe('a sealed cookie', () => {
     expect(nameIn(aBrowser('http://console.localhost:1', SAFARI))).to.equal('a-0');
     expect(nameIn(aBrowser('http://console.localhost:1'))).to.equal('__Host-a-0');
     expect(nameIn(aBrowser(OURS, SAFARI))).to.equal('__Host-a-0');
-  });
-});
-
-describe('sign-ins from one address', () => {
-  it('count only if they fail, and only for a minute', () => {
-    const attempts = new SignInAttempts();
-    for (let n = 0; n < MAX_FAILURES; n++) attempts.begin('a', 0)();
-    for (let n = 0; n < MAX_FAILURES; n++) attempts.begin('a', 0);
-    expect(() => attempts.begin('a', 59_000)).to.throw('Try again in 1 s');
-    expect(() => attempts.begin('a', 60_000)).not.to.throw();
   });
 });
