@@ -24,7 +24,7 @@ export const LEDGER_LIMITS = {
   entriesPerTeamDay: 1000,
   /** The head gives up its entries of past days once it has this many of them. */
   pastEntries: 300,
-  /** The most entries in a page. A head that has as many gives up today's too. */
+  /** The most entries in a page. A head that has as many which no meter adds to gives up today's too. */
   pageEntries: 5000,
   adminKeys: 1000,
 };
@@ -37,6 +37,13 @@ interface Meter {
   readonly sinceMs: number;
   /** The entries have its time up to this. */
   countedToMs: number;
+}
+
+/** A stretch of time for which a reading has been counted. */
+export interface Stretch {
+  readonly reading: Reading;
+  readonly sinceMs: number;
+  readonly untilMs: number;
 }
 
 /** What is to be stored: first the pages, and then the head that names them. */
@@ -87,12 +94,13 @@ export class Ledger {
 
   /**
    * Takes in one version of a Sandbox. Its meter stays until it is `forget`ed, also while it counts as
-   * nothing, so that an old time in the object is never counted from again.
+   * nothing, so that an old time in the object is never counted from again. Returns the stretch that
+   * this version ends.
    */
-  observe(id: string, seen: Observation, now: number): void {
+  observe(id: string, seen: Observation, now: number): Stretch | undefined {
     const meter = this.#meters.get(id);
     const reading = seen.reading && this.#withTeam(seen.reading);
-    if (isDeepStrictEqual(reading, meter?.reading)) return;
+    if (isDeepStrictEqual(reading, meter?.reading)) return undefined;
     const earliestMs = Math.min(meter?.sinceMs ?? firstKeptDay(now) * DAY_MS, now);
     const isResize =
       isDeepStrictEqual(reading?.account, meter?.reading?.account) &&
@@ -103,6 +111,12 @@ export class Ledger {
     const atMs = isStale ? now : Math.min(Math.max(toldMs, earliestMs), now);
     if (meter) this.#count(meter, atMs);
     this.#meters.set(id, { reading, sinceMs: atMs, countedToMs: atMs });
+    return meter?.reading && { reading: meter.reading, sinceMs: meter.sinceMs, untilMs: atMs };
+  }
+
+  /** Takes off what a stretch was counted beyond `endMs`. */
+  shorten({ reading, sinceMs, untilMs }: Stretch, endMs: number): void {
+    if (endMs < untilMs) this.#count({ reading, sinceMs, countedToMs: untilMs }, endMs);
   }
 
   /** Drops the meter of a Sandbox whose deletion has been observed. */
@@ -153,7 +167,10 @@ export class Ledger {
       if (counter.lastDay < firstKeptDay(now)) this.#counters.delete(team);
       else this.#counters.set(team, raised(counter, dayOf(now), this.prices));
     }
-    this.#turnPages(now);
+    const accounts = [...groups.values()].flatMap(({ reading }) =>
+      reading ? [this.#accountWithRoom(dayOf(now), reading.account)] : [],
+    );
+    this.#turnPages(now, new Set(accounts.map((account) => JSON.stringify(account))));
     const head = {
       position: this.position,
       asOfMs: now,
@@ -218,16 +235,22 @@ export class Ledger {
     for (const entry of entries) this.#add(...entry);
   }
 
-  /** Moves entries into pages once there are enough, so that the head stays small. */
-  #turnPages(now: number): void {
+  /**
+   * Moves entries into pages once there are enough, so that the head stays small. Today's entries of
+   * the `metered` accounts stay: they would be back by the next write, and fill a page at each.
+   */
+  #turnPages(now: number, metered: ReadonlySet<string>): void {
     const { pastEntries, pageEntries } = this.limits;
     const firstDay = firstKeptDay(now);
     const all = [...this.#entries.values()].filter(([day]) => day >= firstDay);
     all.sort(([a], [b]) => a - b);
-    const past = all.filter(([day]) => day < dayOf(now)).length;
-    const enoughPast = past >= pastEntries ? past : 0;
-    const leaving = all.splice(0, all.length - past >= pageEntries ? all.length : enoughPast);
-    if (all.length < this.#entries.size) this.#keep(all);
+    const past = all.filter(([day]) => day < dayOf(now));
+    const still = all.slice(past.length).filter((each) => !metered.has(JSON.stringify(each[1])));
+    const enoughPast = past.length >= pastEntries ? past : [];
+    const leaving = still.length >= pageEntries ? [...past, ...still] : enoughPast;
+    const left = new Set(leaving);
+    if (all.length - left.size < this.#entries.size)
+      this.#keep(all.filter((each) => !left.has(each)));
     this.#pages = this.#pages.filter(({ lastDay }) => lastDay >= firstDay);
     while (leaving.length > 0) {
       const entries = leaving.splice(0, pageEntries);

@@ -4,7 +4,7 @@ import type { ControllerSettings, UsagePrices } from '../../../crds/settings.ts'
 import { SANDBOXES } from '../../domain/kinds.ts';
 import type { Account } from '../../domain/usage/amounts.ts';
 import type { LedgerHead } from '../../domain/usage/ledger.ts';
-import { meterIdOf, observe } from '../../domain/usage/reading.ts';
+import { meterIdOf, observe, type Observation } from '../../domain/usage/reading.ts';
 import { LedgerStore } from '../../domain/usage/store.ts';
 import type { Cache } from '../../platform/kube/cache.ts';
 import type { Kube } from '../../platform/kube/client.ts';
@@ -13,9 +13,12 @@ import { keyOf } from '../../platform/kube/resources.ts';
 import { log } from '../../platform/telemetry/log.ts';
 import type { UsageKind } from '../../protocol/api/usage.ts';
 import { measureUsage } from './counters.ts';
-import { Ledger } from './ledger.ts';
+import { Ledger, type Stretch } from './ledger.ts';
 
 const RETRY_MS = 1000;
+/** How long a manager may take to store an end that is overdue. There may have been none to see it. */
+const WITNESS_MS = 5000;
+const WITNESS_POLL_MS = 50;
 
 interface RecorderDeps {
   readonly kube: Kube;
@@ -36,14 +39,19 @@ export class UsageRecorder {
   #isWriting = false;
   /** The pages that the head had when those beside them were last removed. */
   #sweptPages?: string;
+  /** The version of Sandboxes when this term began. This leader sees all changes up to it late. */
+  readonly #firstVersion: bigint;
+  /** By meter: what has been counted until this leader came to see an end that was before its term. */
+  readonly #endedEarlier = new Map<string, Stretch>();
 
   private constructor(
     private readonly deps: RecorderDeps,
     head: LedgerHead,
     private readonly signal: AbortSignal,
   ) {
+    this.#firstVersion = BigInt(deps.sandboxes.resourceVersion);
     // One from the future is another cluster's, restored from a backup.
-    const isOurs = BigInt(head.position) <= BigInt(deps.sandboxes.resourceVersion);
+    const isOurs = BigInt(head.position) <= this.#firstVersion;
     this.ledger = new Ledger(isOurs ? head : { ...head, position: '' }, deps.prices);
     this.#stored = head;
   }
@@ -70,9 +78,12 @@ export class UsageRecorder {
   /** Records until the signal fires. */
   async run(): Promise<void> {
     const { store, prices } = this.deps;
-    // By then it has read and stored what the last leader missed.
+    // By then it has read what the last leader missed.
     const caughtUpAtMs = Date.now() + 2 * store.writeIntervalMs;
-    const head = () => (Date.now() < caughtUpAtMs ? undefined : this.#stored);
+    const inherited = this.#stored;
+    const isBehind = () =>
+      Date.now() < caughtUpAtMs || (this.#isWriting && this.#stored === inherited);
+    const head = () => (isBehind() ? undefined : this.#stored);
     measureUsage({ head, prices }, this.signal);
     while (!this.signal.aborted) {
       await this.#attempt('follow Sandboxes for usage', () =>
@@ -92,7 +103,7 @@ export class UsageRecorder {
       for await (const { type, object } of changes) {
         this.ledger.position = object.metadata.resourceVersion;
         if (type === 'BOOKMARK') continue;
-        this.#see(object, type === 'DELETED');
+        this.#see(object, type === 'DELETED', BigInt(this.ledger.position) <= this.#firstVersion);
         // Also if no meter changed: the API server would soon have forgotten the stored position.
         this.#changed();
       }
@@ -112,23 +123,22 @@ export class UsageRecorder {
     for await (const { items, resourceVersion } of this.deps.kube.pages(SANDBOXES, {})) {
       for (const sandbox of items) {
         unseen.delete(meterIdOf(sandbox));
-        this.#see(sandbox, false);
+        this.#see(sandbox, false, true);
       }
       position = resourceVersion;
     }
     for (const id of unseen) {
-      this.ledger.observe(id, { sinceMs: this.#firstSeenMs(id), hasEnded: true }, Date.now());
+      this.#observe(id, (sinceMs) => ({ sinceMs, hasEnded: true }), true);
       this.ledger.forget(id);
     }
     this.ledger.position = position;
     this.#changed();
   }
 
-  #see(sandbox: Sandbox, isDeleted: boolean): void {
+  #see(sandbox: Sandbox, isDeleted: boolean, isLate: boolean): void {
     const id = meterIdOf(sandbox);
     try {
-      const seen = observe(sandbox, isDeleted, this.#firstSeenMs(id));
-      if (seen) this.ledger.observe(id, seen, Date.now());
+      this.#observe(id, (seenAtMs) => observe(sandbox, isDeleted, seenAtMs), isLate);
     } catch (err) {
       // A template has no schema, and one that cannot be read must not hold up all others.
       log.warn({ err, sandbox: keyOf(sandbox) }, "Cannot tell a sandbox's usage");
@@ -136,11 +146,34 @@ export class UsageRecorder {
     if (isDeleted) this.ledger.forget(id);
   }
 
-  /** When a sandbox's end was first seen: by a manager, if no leader was there to store it, or else now. */
-  #firstSeenMs(id: string): number {
+  /** An end counts from when it was first seen: by a manager, if no leader was there to store it, or else now. */
+  #observe(id: string, read: (seenAtMs: number) => Observation | undefined, isLate: boolean): void {
+    const now = Date.now();
+    const seen = read(this.#witnessedMs(id, this.ledger.sinceMsOf(id)) ?? now);
+    const ended = seen && this.ledger.observe(id, seen, now);
+    if (isLate && seen?.hasEnded && ended?.untilMs === now) this.#endedEarlier.set(id, ended);
+  }
+
+  /** When a manager saw a sandbox end. A time before `sinceMs` is that of its life before a recycling. */
+  #witnessedMs(id: string, sinceMs = 0): number | undefined {
     const [atMs = 0] = this.deps.store.seenEnd(id) ?? [];
-    // An earlier one is that of its life before a recycling.
-    return atMs > (this.ledger.sinceMsOf(id) ?? 0) ? atMs : Date.now();
+    return atMs > sinceMs ? atMs : undefined;
+  }
+
+  /**
+   * Waits for the times of the ends just before this term. Managers store those only once they are
+   * overdue, so the head must not be written meanwhile.
+   */
+  async #correctEarlierEnds(): Promise<void> {
+    while (this.#endedEarlier.size > 0 && !this.signal.aborted) {
+      const hopelessMs = Date.now() - this.deps.store.overdueMs - WITNESS_MS;
+      for (const [id, stretch] of this.#endedEarlier) {
+        const atMs = this.#witnessedMs(id, stretch.sinceMs);
+        if (atMs) this.ledger.shorten(stretch, atMs);
+        if (atMs || stretch.untilMs < hopelessMs) this.#endedEarlier.delete(id);
+      }
+      await sleep(WITNESS_POLL_MS, null, { ref: false });
+    }
   }
 
   #changed(): void {
@@ -152,6 +185,7 @@ export class UsageRecorder {
     this.#isWriting = true;
     while (this.#isChanged && !this.signal.aborted) {
       await sleep(this.deps.store.writeIntervalMs, null, { ref: false });
+      await this.#correctEarlierEnds();
       this.#isChanged = false;
       if (!(await this.#attempt('store usage', () => this.#write()))) this.#isChanged = true;
     }

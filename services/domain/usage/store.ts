@@ -15,8 +15,16 @@ const HEAD = 'sandbar-usage';
 const ENDS = 'sandbar-usage-ends';
 const ENTRY = 'json.gz';
 
-/** The least time between two writes of the head, so that one write takes many sandboxes. */
-const MIN_WRITE_INTERVAL_MS = 2000;
+/** How leaders and managers take turns at the ledger. Tests quicken it. */
+export const LEDGER_PACE = {
+  /** The least time between two writes of the head, so that one write takes many sandboxes. */
+  writeIntervalMs: 2000,
+  /** How much longer than its interval a leader's write may take, before a manager steps in. */
+  patienceMs: 1500,
+  /** How often a manager looks whether it must. */
+  lookEveryMs: 500,
+};
+
 /** A large head is written less often, since etcd keeps every version for minutes. */
 const WRITTEN_BYTES_PER_MS = 25;
 
@@ -65,7 +73,12 @@ export class LedgerStore {
   /** How long changes gather before the head is written. */
   get writeIntervalMs(): number {
     const bytes = this.#headMap?.binaryData?.[ENTRY]?.length ?? 0;
-    return Math.max(MIN_WRITE_INTERVAL_MS, bytes / WRITTEN_BYTES_PER_MS);
+    return Math.max(LEDGER_PACE.writeIntervalMs, bytes / WRITTEN_BYTES_PER_MS);
+  }
+
+  /** How long the head may lack an end, before managers store when they saw it. */
+  get overdueMs(): number {
+    return this.writeIntervalMs + LEDGER_PACE.patienceMs;
   }
 
   /** Replaces the head. A head is whole, so it can be written again after a reply was lost. */

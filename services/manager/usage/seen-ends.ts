@@ -3,13 +3,10 @@
 import type { Sandbox } from '../../../crds/sandbox.ts';
 import type { LedgerHead } from '../../domain/usage/ledger.ts';
 import { accountOf, hasEnded, meterIdOf } from '../../domain/usage/reading.ts';
-import type { LedgerStore, SeenEnd } from '../../domain/usage/store.ts';
+import { LEDGER_PACE, type LedgerStore, type SeenEnd } from '../../domain/usage/store.ts';
 import type { Cache } from '../../platform/kube/cache.ts';
 import { every } from '../every.ts';
 
-const LOOK_EVERY_MS = 500;
-/** How much longer than its interval a leader's write may take, before a manager steps in. */
-const PATIENCE_MS = 1500;
 /** What one ConfigMap has room for. */
 const MAX_ENDS = 15_000;
 
@@ -35,7 +32,7 @@ export function witnessEnds(
   });
 
   async function storeOverdue(): Promise<void> {
-    const dueMs = Date.now() - store.writeIntervalMs - PATIENCE_MS;
+    const dueMs = Date.now() - store.overdueMs;
     const overdue = [...noted].filter(([, [atMs]]) => atMs <= dueMs);
     const stored = store.seenEnds();
     if (overdue.length === 0 && stored.size === 0) return;
@@ -58,5 +55,5 @@ export function witnessEnds(
     if (looking) return;
     await (looking = storeOverdue().finally(() => (looking = undefined)));
   };
-  every(LOOK_EVERY_MS, "store the times of sandboxes' ends", look, signal);
+  every(LEDGER_PACE.lookEveryMs, "store the times of sandboxes' ends", look, signal);
 }

@@ -231,6 +231,18 @@ describe('usage', () => {
     expect((await books.report(now)).sum.sandboxSeconds).to.equal(21 * 399 * 86_400);
   });
 
+  it('fills no page at each write, however many accounts are metered', async () => {
+    const books = new Books({ ...LEDGER_LIMITS, pageEntries: 4 });
+    const sandboxes = [...'abcdefghij'].map((name) => aRunning(name, NOW, name));
+    for (const each of sandboxes) books.see(each, NOW);
+    for (const ms of [1000, 2000, 3000]) books.write(NOW + ms);
+    expect(books.pages.size).to.equal(0);
+
+    for (const each of sandboxes.slice(0, 4)) books.see(each, NOW + 3000, NOW + 3000);
+    expect(await books.sum(NOW + 4000)).to.include({ sandboxSeconds: 4 * 3 + 6 * 4 });
+    expect([books.pages.size, books.stored.entries.length]).to.eql([1, 6]);
+  });
+
   const waits = fc.oneof(fc.integer({ min: 1, max: 3000 }), fc.integer({ min: 1, max: DAY_MS }));
   const steps = fc.array(
     fc.record({
