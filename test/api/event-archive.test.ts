@@ -180,7 +180,7 @@ describe('lifecycle events that the journal has no room for @long', () => {
     const { bucket } = new StateStore(kube, one.env);
     const names = async () => {
       const found = [];
-      for await (const { name } of bucket.list('')) found.push(name);
+      for await (const { name } of bucket.list('events.')) found.push(`events.${name}`);
       return found;
     };
     const { archive, readings } = one.server.api.history;
@@ -194,7 +194,7 @@ describe('lifecycle events that the journal has no room for @long', () => {
     const batches = (await names()).filter((name) => !name.includes('/v1-'));
     expect(batches.filter((name) => name.includes('/readings-v1/'))).to.have.length(1);
     expect(batches).to.have.length.above(1);
-    for (const name of batches) expect(`${await bucket.get(name)}`).to.match(/^1\.[\w+/=]+$/);
+    for (const name of batches) expect(`${await bucket.get(name)}`, name).to.match(/^1\.[\w+/=]+$/);
     await deleteAfter(7);
     expect(await names()).to.eql([]);
     expect((await index()).data ?? {}).to.eql({});

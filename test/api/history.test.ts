@@ -18,6 +18,8 @@ describe('the history under /team and /admin', () => {
     pool = await (await newPool(2, 'fine', { pod: { terminationGracePeriodSeconds: 0 } })).full();
     ours = await manager.newKey(pool.metadata.namespace);
     theirs = await manager.newKey('default');
+    // A route goes without a key's name sooner than wait for it.
+    await until(async () => (await manager.deps.eventOwners.keysOf([ours.id]))(ours.id).owner.name);
   });
   aLifecycleController(manager);
   after(() => manager.stop());

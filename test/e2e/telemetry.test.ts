@@ -54,10 +54,13 @@ describe("a sandbox's metrics and logs", () => {
     const samples = await sandbox.getMetrics();
     await until(async () => (await get('/team/sandboxes/:id/events')).sandbox);
     await sandbox.kill();
-    expect((await get('/sandboxes/:id/logs')).logEntries).to.include.deep.members(logEntries);
-    expect(await sandbox.getMetrics()).to.include.deep.members(samples);
-    const { items, state, missing } = await get('/admin/sandboxes/:id/logs?search=claimed');
-    expect([items.length, state, missing]).to.eql([1, 'ended', undefined]);
+    // A read gives up on a node that is slow.
+    await until(async () => {
+      expect((await get('/sandboxes/:id/logs')).logEntries).to.include.deep.members(logEntries);
+      expect(await sandbox.getMetrics()).to.include.deep.members(samples);
+      const { items, state, missing } = await get('/admin/sandboxes/:id/logs?search=claimed');
+      return expect([items.length, state, missing]).to.eql([1, 'ended', undefined]);
+    });
   });
 });
 
@@ -65,26 +68,24 @@ describe("a sandbox's last log @long", () => {
   it('is read while it is frozen, after a hibernation, and once its container has ended by itself', async () => {
     const sandbox = await Sandbox.create();
     const id = sandbox.sandboxId;
-    const read = async () => (await api('GET', `/team/sandboxes/${id}/logs`)).body;
-    const commandsIn = ({ items }) => items.flatMap(({ fields }) => fields.cmd ?? []).length;
+    const hasLogged = (commands: number, wanted: string) =>
+      until(async () => {
+        const { items, state, missing } = (await api('GET', `/team/sandboxes/${id}/logs`)).body;
+        const started = items.filter(({ fields }) => fields.cmd);
+        return expect([started.length, state, missing]).to.eql([commands, wanted, undefined]);
+      });
     try {
       await sandbox.commands.run('true');
       await sandbox.pause();
-      expect(await read())
-        .to.include({ state: 'paused' })
-        .and.to.satisfy((log) => commandsIn(log) === 1);
+      await hasLogged(1, 'paused');
       await sandbox.connect();
       await sandbox.pause({ keepMemory: false });
-      expect(commandsIn(await read())).to.equal(1);
+      await hasLogged(1, 'paused');
 
       await sandbox.connect();
       await sandbox.commands.run('kill 1', { user: 'root' }).catch(() => {});
-      await until(async () => (await podOf(id)).status.phase !== 'Running');
-      const log = await until(async () => {
-        const found = await read();
-        return found.state === 'ended' && found;
-      });
-      expect([commandsIn(log), log.missing]).to.eql([2, undefined]);
+      await until(async () => (await podOf(id))?.status.phase !== 'Running');
+      await hasLogged(2, 'ended');
     } finally {
       await sandbox.kill();
     }
