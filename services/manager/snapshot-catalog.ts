@@ -10,6 +10,7 @@ import type { Index } from '../platform/kube/cache.ts';
 import { labelProblem } from '../platform/kube/labels.ts';
 import { keyOf } from '../platform/kube/resources.ts';
 import { namespaceOf, ownersOf, type ApiKey, type Owners } from './keys/api-key.ts';
+import { knownShared, parseSharedName, type SharedLookupDeps } from './shared-templates/lookup.ts';
 import { asSnapshot, isPoolOf, type Snapshot } from './snapshots.ts';
 
 /** The label that holds a snapshot's name after a newer snapshot has taken it. */
@@ -48,9 +49,15 @@ export const namesTemplate = (deps: SandboxDeps, key: ApiKey, name: string): boo
   isTemplate(deps, name, namespaceOf(key)) ||
   cachedTags(deps, key.team.name, templateIdOf(name)).length > 0;
 
-/** Whether a key knows a snapshot by its name. An inherited one must not hide a template of the team's. */
-const keepsName = (deps: SandboxDeps, key: ApiKey, { name, owner }: Snapshot): boolean =>
-  !name || owner === key.id || !namesTemplate(deps, key, name);
+/**
+ * Whether a key knows a snapshot by its name. Another's must not hide a template, be that the team's
+ * or a shared one such as `base`, or its owner would choose what this key's sandboxes run.
+ */
+function keepsName(deps: SharedLookupDeps, key: ApiKey, { name, tag, owner }: Snapshot): boolean {
+  if (!name || owner === key.id) return true;
+  const asShared = parseSharedName(`${name}:${tag}`, key.team.name);
+  return !namesTemplate(deps, key, name) && !(asShared && knownShared(deps, asShared));
+}
 
 /** Whether a snapshot was taken of a sandbox, by its short ID or its long one. */
 function isOfSandbox({ checkpoint: { metadata } }: Snapshot, sandboxId: string): boolean {
@@ -69,7 +76,7 @@ interface SnapshotFilter {
  * first owner has it, and the others go by their IDs.
  */
 export function listSnapshots(
-  deps: SandboxDeps,
+  deps: SharedLookupDeps,
   key: ApiKey,
   { sandboxId, reference }: SnapshotFilter,
 ): Snapshot[] {
@@ -137,7 +144,7 @@ export async function snapshotsOf(
 
 /** The snapshots that a caller means by a name or an ID, newest first. */
 export async function findSnapshots(
-  deps: SandboxDeps,
+  deps: SharedLookupDeps,
   key: ApiKey,
   reference: SnapshotReference,
 ): Promise<Snapshot[]> {
@@ -157,7 +164,7 @@ export async function supersede({ checkpoints }: SandboxDeps, snapshot: Snapshot
  * that were made from them keep their files.
  */
 export async function removeSnapshots(
-  deps: SandboxDeps,
+  deps: SharedLookupDeps,
   key: ApiKey,
   reference: SnapshotReference,
 ): Promise<boolean> {

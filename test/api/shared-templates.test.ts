@@ -3,6 +3,7 @@ import { expect } from 'chai';
 import { LABEL } from '../../crds/labels.ts';
 import { publishTemplate } from '../../services/domain/builds/templates.ts';
 import { SANDBOX_SETS } from '../../services/domain/kinds.ts';
+import { claimOf } from '../../services/domain/sandbox/claim-record.ts';
 import { reconcileWarmPools } from '../../services/manager/shared-templates/warm-pools.ts';
 import { BUILD_SETTINGS } from '../support/builds.ts';
 import { createNamespace, kube, sandboxById } from '../support/cluster.ts';
@@ -88,6 +89,21 @@ describe('shared templates', () => {
     await publish(publisher, 'stock');
     const both = await Promise.all([created(publisher, 'stock'), created(user, 'stock')]);
     expect(both.map(markOf)).to.eql(['own', undefined]);
+  });
+
+  it("are not hidden by a teammate's snapshot of the same name", async () => {
+    const team = await createNamespace();
+    const taker = await manager.newKey(team);
+    const teammate = await manager.newKey(team);
+    await call(taker, 'PATCH', '/team/settings', { sharing: true });
+    const { sandboxID } = (await manager.create({ name: 'stock' }, {}, taker)).body;
+    const taken = await call(taker, 'POST', `/sandboxes/${sandboxID}/snapshots`, { name: 'stock' });
+    expect(taken.status, taken.body.message).to.equal(201);
+
+    const isClone = async (key) => !!claimOf(await created(key, 'stock')).ancestors;
+    expect([await isClone(taker), await isClone(teammate)]).to.eql([true, false]);
+    const [listed] = (await call(teammate, 'GET', '/snapshots')).body;
+    expect(listed.snapshotID).to.match(/^cp-/);
   });
 
   it("are published under their team's name, without what the operator gave that team", async () => {

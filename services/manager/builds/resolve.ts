@@ -8,7 +8,6 @@ import {
 } from '../../domain/builds/templates.ts';
 import { resolveBlueprint } from '../../domain/sandbox/blueprint.ts';
 import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
-import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { isTemplate } from '../../domain/sandbox/pool.ts';
 import type { ApiKey } from '../keys/api-key.ts';
 import { resolveWarmShared } from '../shared-templates/resolve.ts';
@@ -25,7 +24,7 @@ import { refuseUnnamed, type PrivateImages } from './images.ts';
  * Finds the built template's tag that a create names. It asks the API server only for a name that
  * the cache does not know.
  */
-async function findBuiltTag(deps: SandboxDeps, key: ApiKey, { template, namespace }: ClaimRequest) {
+async function findBuiltTag(deps: SharingDeps, key: ApiKey, { template, namespace }: ClaimRequest) {
   const wanted = parseTemplateName(template, key.team.name);
   if (!wanted) return undefined;
   const known = cachedTags(deps, key.team.name, templateIdOf(wanted.name));

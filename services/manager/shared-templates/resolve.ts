@@ -1,6 +1,6 @@
 // Turns a create of a shared template into one of a pool in its team's namespace.
 import type { ClaimRequest } from '../../domain/sandbox/claim/request.ts';
-import { ownersOf, type ApiKey } from '../keys/api-key.ts';
+import type { ApiKey } from '../keys/api-key.ts';
 import { knownSnapshot, namesTemplate } from '../snapshot-catalog.ts';
 import { findShared, knownShared, parseSharedName, useShared } from './lookup.ts';
 import { BY_USING_TEAM, currentWarmPool, type SharingDeps } from './warm-pools.ts';
@@ -17,8 +17,7 @@ export function resolveWarmShared(
   if (!wanted) return undefined;
   const isOwnName =
     !wanted.publisher &&
-    (namesTemplate(deps, key, wanted.name) ||
-      ownersOf(key).some((owner) => knownSnapshot(deps, owner, wanted)));
+    (namesTemplate(deps, key, wanted.name) || knownSnapshot(deps, key.id, wanted));
   const shared = !isOwnName && knownShared(deps, wanted);
   const pool = shared && currentWarmPool(deps, useShared(deps, team, shared));
   return pool ? { ...request, pool, currentOnly: true } : undefined;
