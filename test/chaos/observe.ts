@@ -1,10 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RateLimitError, Sandbox } from 'e2b';
 import pLimit from 'p-limit';
+import { SYSTEM_NAMESPACE } from '../../infra/local/kubernetes/network.ts';
+import type { QuotaHold } from '../../services/domain/quota/holds.ts';
 import { idOf } from '../../services/domain/sandbox/id.ts';
 import { isFinished } from '../../services/domain/sandbox/lifecycle.ts';
 import { messageOf } from '../../services/platform/errors.ts';
+import { CONFIG_MAPS } from '../../services/platform/kube/resources.ts';
 import { api } from '../support/api.ts';
+import { kube } from '../support/cluster.ts';
 import type { Cloned, Grant, Ledger, Observed, Quota } from './ledger.ts';
 import type { Key, Site } from './site.ts';
 import { LIFE_MS, look, lossOf, recall } from './user.ts';
@@ -34,6 +38,7 @@ export async function observe(site: Site, ledger: Ledger): Promise<Omit<Observed
     for (const { sandboxId: id, metadata } of await sandboxesOf(key))
       listed.push({ id, keyId: key.id, ticket: metadata.ticket });
   }
+  await outwaitHolds(site);
   const quotas = await Promise.all(site.keys.map((key) => tryQuota(site, key)));
 
   const failures = {};
@@ -71,6 +76,13 @@ async function causeOf({ id }: Grant, { key }: Key): Promise<string | undefined>
   const { status, body } = await api('GET', `/events/sandboxes/${id}`, { key });
   if (status !== 200) return undefined;
   return body.find(({ type }) => type === 'sandbox.lifecycle.killed')?.eventData.kill_reason;
+}
+
+/** Lets the holds of a manager that was killed lapse. One that is still renewed fails `tryQuota`. */
+async function outwaitHolds({ namespace }: Site): Promise<void> {
+  const map = await kube.get(CONFIG_MAPS, `${SYSTEM_NAMESPACE}/sandbar-quota-holds-${namespace}`);
+  const holds: QuotaHold[] = JSON.parse(map?.data?.holds ?? '[]');
+  await sleep(Math.max(0, ...holds.map(({ untilMs }) => untilMs - Date.now())));
 }
 
 /** Leaves a key a little room, and counts how many sandboxes it gets. */
