@@ -136,7 +136,7 @@ await runService(NodeAgentSettings, async (settings, stopping) => {
         restore && drivers.forVolume(volume).then((driver) => driver.finishRestore(volume)),
       ]);
       if (isAwaited) records.noteLaunch(volume);
-      readings.follow(volume);
+      await readings.follow(volume);
       return command;
     },
     gone(volume) {

@@ -11,14 +11,15 @@ import { openFolder, openThroughContainer, readingsIn } from './state-volume.ts'
 interface FollowedPod {
   /** The kubelet's mount of its state volume. */
   readonly onNode: string;
+  /** Whether it can put FUSE over its own view of that volume. A read through that could hang for good. */
+  readonly mayMount: boolean;
   /** Whether it is still safe to open that volume through the container. */
   mayHold: boolean;
   held?: FileHandle;
 }
 
 /**
- * Saves each pod's logs and metrics when it goes, however it ended. Neither a start nor a removal waits
- * for that.
+ * Saves each pod's logs and metrics when it goes, however it ended. No removal waits for that.
  */
 export class ReadingsKeeper {
   readonly #pods = new Map<string, FollowedPod>();
@@ -33,28 +34,35 @@ export class ReadingsKeeper {
 
   /** Takes up the last agent's pods. One that may mount could have put FUSE in the way, which would hang us. */
   adopt(volumes: readonly RuntimeVolume[]): void {
-    for (const volume of volumes) this.follow(volume, !volume.containers);
+    for (const volume of volumes) void this.follow(volume, !volume.containers);
   }
 
-  /** Takes hold of a pod's state volume, as its container starts. */
-  follow(volume: RuntimeVolume, mayHold = true): void {
+  /**
+   * Takes hold of a pod's state volume, as its container starts. Resolves once the container may run:
+   * at once, unless it could mount something in the way.
+   */
+  async follow(volume: RuntimeVolume, mayHold = true): Promise<void> {
     const { podUid } = volume;
     const onNode = emptyDirOf(this.kubeletDir, volume, STATE_VOLUME).folder;
-    const pod = this.#pods.get(podUid) ?? { onNode, mayHold };
+    const pod = this.#pods.get(podUid) ?? { onNode, mayMount: !!volume.containers, mayHold };
     this.#pods.set(podUid, pod);
-    this.#inBackground(podUid, async () => {
-      const id = pod.mayHold && (await awaitContainer(this.containerd, volume));
-      if (!id) return;
+    const holding = this.#inTurn(podUid, async () => {
+      if (!pod.mayHold) return;
       pod.mayHold = false;
+      const id = await awaitContainer(this.containerd, volume);
+      // An init container has asked, and the sandbox's own is yet to come.
+      pod.mayHold = !id;
+      if (!id) return;
       const running = await this.containerd.runningContainers(podUid);
       const container = running.find((each) => each.id === id);
       pod.held = container && (await openThroughContainer(container.pid, onNode));
     });
+    if (pod.mayMount) await holding;
   }
 
   /** Moves a pod's readings to the spool, and lets go of its volume. */
   keep({ podUid }: RuntimeVolume): void {
-    this.#inBackground(podUid, async () => {
+    void this.#inTurn(podUid, async () => {
       const { held } = this.#pods.get(podUid) ?? {};
       try {
         const packed = held ? await readingsIn(held) : await this.#readOnNode(podUid);
@@ -69,9 +77,12 @@ export class ReadingsKeeper {
   /** A pod's readings, whether it runs, is frozen or has gone. */
   read(podUid: string): Promise<string | undefined> {
     return this.#turns.run(podUid, async () => {
-      const { held } = this.#pods.get(podUid) ?? {};
-      // The kubelet's mount first: in its own, a sandbox that may mount can put FUSE over the files.
-      return (await this.#readOnNode(podUid)) ?? (held ? readingsIn(held) : this.spool.get(podUid));
+      const { held, mayMount } = this.#pods.get(podUid) ?? {};
+      // What a sandbox has mounted over `held` is gone only with its container.
+      return (
+        (await this.#readOnNode(podUid)) ??
+        (held && !mayMount ? readingsIn(held) : this.spool.get(podUid))
+      );
     });
   }
 
@@ -81,8 +92,9 @@ export class ReadingsKeeper {
     return folder && readingsIn(folder).finally(() => folder.close());
   }
 
-  #inBackground(podUid: string, work: () => Promise<void>): void {
-    this.#turns.run(podUid, work).catch((err: unknown) => {
+  /** Never rejects. */
+  #inTurn(podUid: string, work: () => Promise<void>): Promise<void> {
+    return this.#turns.run(podUid, work).catch((err: unknown) => {
       log.warn({ err, podUid }, "Cannot keep a pod's last logs and metrics");
     });
   }

@@ -3,8 +3,10 @@ import { randomBytes } from 'node:crypto';
 import { mkdirSync, mkdtempSync, rmSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { expect } from 'chai';
+import { ReadingsKeeper } from '../../../services/node-agent/readings/keeper.ts';
 import { ReadingsSpool } from '../../../services/node-agent/readings/spool.ts';
 import { openFolder, readingsIn } from '../../../services/node-agent/readings/state-volume.ts';
 import { DAY_MS } from '../../../services/platform/duration.ts';
@@ -51,6 +53,19 @@ describe("a pod's last logs and metrics", () => {
     symlinkSync(other, join(folder, READINGS_FILES.logs));
     execFileSync('mkfifo', [join(folder, READINGS_FILES.metrics)]);
     expect(await packed()).to.equal(undefined);
+  });
+
+  it('hold up only the start of a sandbox that could mount something over them', async () => {
+    let answer;
+    const containers = new Promise<[]>((resolve) => (answer = resolve));
+    const containerd = { containersNamed: () => containers, runningContainers: null };
+    const keeper = new ReadingsKeeper(containerd, volume, await ReadingsSpool.open(folder));
+    const pod = { id: 'id', path: volume, container: 'main' };
+    const mounting = keeper.follow({ ...pod, podUid: 'mounting', containers: true });
+    await keeper.follow({ ...pod, podUid: 'plain' });
+    expect(await Promise.race([mounting, setImmediate('waits')])).to.equal('waits');
+    answer([]);
+    await mounting;
   });
 
   it('are bounded, both packed and unpacked', async () => {
