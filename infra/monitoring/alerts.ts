@@ -134,6 +134,12 @@ const ALERTS: Record<string, Alert> = {
     severity: 'warning',
     summary: "The egress service keeps refusing node agents' connections.",
   },
+  AuditLogFilling: {
+    when: `${max(manager('sandbar_audit_log_fill_ratio'))} > 0.8`,
+    forMinutes: 5,
+    severity: 'warning',
+    summary: "The audit log is over 80% full. Once it is full, operators' acts are refused.",
+  },
 };
 
 /** What a Prometheus rule file holds, and a PrometheusRule's spec. */

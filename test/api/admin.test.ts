@@ -1,4 +1,5 @@
 import { expect } from 'chai';
+import { register } from 'prom-client';
 import { LABEL } from '../../crds/labels.ts';
 import { ADMIN_KEY_ID } from '../../crds/names.ts';
 import { SANDBOXES } from '../../services/domain/kinds.ts';
@@ -261,6 +262,8 @@ describe('the audit log', () => {
     await auditLog.deleteExpired(Date.now());
     expect((await rejection(auditLog.append(aRecord('refused')))).code).to.equal('storeFull');
     expect(idsIn(auditLog)).to.eql(['new', 'old']);
+    const { values } = await register.getSingleMetric('sandbar_audit_log_fill_ratio').get();
+    expect(values[0].value).to.be.closeTo(0.8, 0.05);
 
     expect(idsIn(auditLog, Date.now() + 2 * DAY_MS)).to.eql(['new']);
     await auditLog.deleteExpired(Date.now() + 2 * DAY_MS);

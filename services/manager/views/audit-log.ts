@@ -8,6 +8,7 @@ import { hasStatus, ignoring } from '../../platform/kube/errors.ts';
 import { formatBytes } from '../../platform/kube/quantity.ts';
 import { CONFIG_MAPS, type ConfigMap } from '../../platform/kube/resources.ts';
 import { Store } from '../../platform/kube/store.ts';
+import { ComputedGauge } from '../../platform/telemetry/measure.ts';
 import type { AuditRecord, Page } from '../../protocol/api/sandboxes.ts';
 import type { Owners } from '../keys/api-key.ts';
 
@@ -18,6 +19,11 @@ const NAME_PREFIX = 'sandbar-audit-';
 const KEEP_DAYS = 30;
 const MAX_CONFLICTS = 100;
 const DEFAULT_LIMITS = { segmentBytes: 128 * 1024, totalBytes: 32 * 2 ** 20 };
+
+const fill = new ComputedGauge({
+  name: 'sandbar_audit_log_fill_ratio',
+  help: "How full the audit log is. At 1, acts on others' sandboxes are refused",
+});
 
 /** A record before it has its place in the log. `ownerId` is the key of its sandbox, if one owns that. */
 export type NewAuditRecord = Omit<AuditRecord, 'id'> & { readonly ownerId?: string };
@@ -48,6 +54,9 @@ export interface AuditSearch {
 
 const bytesOf = (lines: readonly string[]): number =>
   lines.reduce((sum, line) => sum + Buffer.byteLength(line), 0);
+
+const sizeOf = (segments: readonly Segment[]): number =>
+  segments.reduce((sum, { bytes }) => sum + bytes, 0);
 
 function segmentOf(map: ConfigMap): Segment {
   const lines = Object.values(map.data ?? {});
@@ -84,7 +93,9 @@ export class AuditLog {
     limits = DEFAULT_LIMITS,
   ): Promise<AuditLog> {
     const store = new Store(kube, CONFIG_MAPS, { namespace, labelSelector: `${FORMAT_LABEL}=1` });
-    return new AuditLog(await store.sync(signal), namespace, keyring, limits);
+    const auditLog = new AuditLog(await store.sync(signal), namespace, keyring, limits);
+    fill.from((gauge) => gauge.set(sizeOf(auditLog.#segments()) / limits.totalBytes), signal);
+    return auditLog;
   }
 
   /** Resolves once the API server has the record. */
@@ -175,7 +186,7 @@ export class AuditLog {
 
   #requireRoom(segments: readonly Segment[], lines: readonly string[]): void {
     const { totalBytes } = this.limits;
-    if (segments.reduce((sum, { bytes }) => sum + bytes, bytesOf(lines)) <= totalBytes) return;
+    if (sizeOf(segments) + bytesOf(lines) <= totalBytes) return;
     throw new DomainError(
       'storeFull',
       `The audit log is full: it has ${formatBytes(totalBytes)} from the last ${KEEP_DAYS} days. Save and delete its oldest ConfigMaps, ${NAME_PREFIX}<n>`,
