@@ -173,7 +173,11 @@ describe('lifecycle events that the journal has no room for @long', () => {
     const strandedIn = (more) =>
       findStranded(new StateStore(kube, { ...one.env, ...more }), dependents);
     expect(await strandedIn({})).to.eql([]);
-    expect(await strandedIn({ STORE_PREFIX: 'other/' })).to.have.length(1);
+    const other = { STORE_PREFIX: 'other/' };
+    const { bucket } = new StateStore(kube, { ...one.env, ...other });
+    const sheet = `${archiveFolderOf(await index())}${CREATES_FOLDER}/1-replica`;
+    await bucket.put(sheet, Buffer.from('counts'));
+    expect(await strandedIn(other).finally(() => bucket.delete(sheet))).to.have.length(1);
   });
 
   it('are sealed there, and deleted when they expire', async () => {

@@ -12,7 +12,7 @@ import { foldersOf } from './usage.ts';
 export interface Dependent {
   /** Such as `Checkpoint team/prepared`. */
   readonly object: string;
-  /** `<namespace>/<id>`, or the folder of archived events, which ends in `/`. */
+  /** `<namespace>/<id>`, or a folder of archived events, which ends in `/`. */
   readonly state: string;
 }
 
@@ -30,12 +30,14 @@ export function dependentsAmong(
       state: `${namespace}/${id}`,
     }));
   };
-  const archives =
-    eventArchive?.data && Object.keys(eventArchive.data).length > 0 ? [eventArchive] : [];
+  // One owner's folder stands for all. The archive's own would not do, since a manager that is set to a
+  // new store writes its counts of creates there.
+  const [folder] = Object.keys(eventArchive?.data ?? {});
+  const archives = eventArchive && folder ? [eventArchive] : [];
   return [
     ...archives.map((each) => ({
       object: `ConfigMap ${keyOf(each)}`,
-      state: archiveFolderOf(each),
+      state: `${archiveFolderOf(each)}${folder}/`,
     })),
     ...checkpoints.flatMap((each) => needing('Checkpoint', each, each.status?.savedState)),
     ...sandboxes
