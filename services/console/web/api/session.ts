@@ -9,6 +9,14 @@ const RETRY_MS = 10_000;
 const otherTabs = new BroadcastChannel('sandbar-session');
 otherTabs.onmessage = () => location.pathname !== SIGN_IN_PATH && location.reload();
 
+// Back can bring a page out of the browser's cache as it was left: with a past session's things, or
+// with a key in the sign-in form.
+addEventListener('pageshow', ({ persisted }) => {
+  if (!persisted) return;
+  document.body.replaceChildren();
+  location.reload();
+});
+
 /** Changes the session, and loads a page afresh, so that nothing of the old one stays in memory. */
 async function changeSession(method: string, address: string, body?: object): Promise<void> {
   await inTurn(() => request(method, '/session', { body }));
