@@ -81,17 +81,24 @@ interface Confirmation {
 
 type Question = Omit<FormDialogProps, 'onClose'>;
 
-const pending = createStore<Question | undefined>(undefined);
+/** One that comes late, as after an upload, waits its turn: it must not take the place of one being answered. */
+const questions = createStore<{ id: number; question: Question }[]>([]);
+let lastId = 0;
+
+// A question is about the page that asked it.
+addEventListener('popstate', () => questions.set([]));
+
+/** Opens a form that outlives its opener, such as a row of a live list. */
+export const askThen = (question: Question) =>
+  questions.set([...questions.get(), { id: ++lastId, question }]);
 
 /** Asks before a destructive act, and then does it. The focus starts on Cancel. */
 export const confirmThen = (confirmation: Confirmation) =>
-  pending.set({ ...confirmation, danger: true });
-
-/** Opens a form that outlives its opener, such as a row of a live list. */
-export const askThen = (question: Question) => pending.set(question);
+  askThen({ ...confirmation, danger: true });
 
 export function Confirmations() {
-  const confirmation = pending.use();
-  if (!confirmation) return null;
-  return <FormDialog {...confirmation} onClose={() => pending.set(undefined)} />;
+  const [first] = questions.use();
+  if (!first) return null;
+  const close = () => questions.set(questions.get().filter((each) => each !== first));
+  return <FormDialog key={first.id} {...first.question} onClose={close} />;
 }
