@@ -1,4 +1,4 @@
-import { path } from '../../api/client.ts';
+import { path, withQuery } from '../../api/client.ts';
 import { useMe } from '../../api/me.ts';
 import { Facts } from '../../ui/figures.tsx';
 import { Card } from '../../ui/page.tsx';
@@ -13,8 +13,11 @@ function deadlineLabelOf({ live, state }: Subject): string {
 
 /** A sandbox has a page, and a snapshot is in the family tree. */
 function Parent({ id }: { id: string }) {
+  const href = id.startsWith('cp-')
+    ? withQuery('/snapshots', { search: id, selected: id })
+    : path`/sandboxes/${id}`;
   return (
-    <a class="mono" href={id.startsWith('cp-') ? '/snapshots' : path`/sandboxes/${id}`}>
+    <a class="mono" href={href}>
       {id}
     </a>
   );
