@@ -18,6 +18,9 @@ export class ApiError extends Error {
   }
 }
 
+export const hasStatus = (error: unknown, status: number) =>
+  error instanceof ApiError && error.status === status;
+
 /** A tag for templates that keeps each value within its own segment of a path. */
 export function path(parts: TemplateStringsArray, ...values: string[]): string {
   return String.raw(parts, ...values.map(encodeURIComponent));

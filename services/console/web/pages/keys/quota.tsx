@@ -9,7 +9,7 @@ import { toast } from '../../ui/toast.tsx';
 type Bound = Omit<QuotaLimitInfo, 'limit'>;
 
 /** Each dimension's words. A form takes `unit`s, of which one is `perUnit` in the API. */
-export const DIMENSIONS = {
+const DIMENSIONS = {
   'sandbox.count': { name: 'Sandboxes', unit: '', perUnit: 1, format: formatNumber },
   'limits.cpu': { name: 'CPU', unit: 'cores', perUnit: 1000, format: formatCpu },
   'limits.memory': {
@@ -27,29 +27,24 @@ const BOUNDS = (Object.keys(DIMENSIONS) as Bound['dimension'][]).flatMap((dimens
   (['running', 'all'] as const).map((scope) => ({ dimension, scope })),
 );
 
-export const labelOf = ({ dimension, scope }: Bound) =>
-  `${DIMENSIONS[dimension].name}, ${SCOPES[scope]}`;
+const labelOf = ({ dimension, scope }: Bound) => `${DIMENSIONS[dimension].name}, ${SCOPES[scope]}`;
 
 const limitIn = <Limit extends Bound>(limits: readonly Limit[], { dimension, scope }: Bound) =>
   limits.find((each) => each.dimension === dimension && each.scope === scope);
+
+export function QuotaMeter({ of }: { of: QuotaUse['limits'][number] }) {
+  const { format } = DIMENSIONS[of.dimension];
+  const text = `${format(of.used)} of ${format(of.limit)}`;
+  return <Meter showLabel label={labelOf(of)} value={of.used} max={of.limit} text={text} />;
+}
 
 /** A meter for each limit. */
 export function QuotaMeters({ use }: { use: QuotaUse }) {
   return (
     <div class="quota-meters">
-      {BOUNDS.flatMap((bound) => limitIn(use.limits, bound) ?? []).map((each) => {
-        const { format } = DIMENSIONS[each.dimension];
-        return (
-          <Meter
-            key={labelOf(each)}
-            showLabel
-            label={labelOf(each)}
-            value={each.used}
-            max={each.limit}
-            text={`${format(each.used)} of ${format(each.limit)}`}
-          />
-        );
-      })}
+      {BOUNDS.flatMap((bound) => limitIn(use.limits, bound) ?? []).map((each) => (
+        <QuotaMeter key={labelOf(each)} of={each} />
+      ))}
     </div>
   );
 }

@@ -13,7 +13,7 @@ import { Card } from '../../ui/page.tsx';
 import { Empty, Loaded } from '../../ui/states.tsx';
 import { Table } from '../../ui/table.tsx';
 import { Time } from '../../ui/time.tsx';
-import { DIMENSIONS, labelOf } from '../keys/quota.tsx';
+import { QuotaMeter } from '../keys/quota.tsx';
 
 const FAILURE_LABELS: Record<Failure['kind'], string> = {
   create_failed: 'Create failed',
@@ -199,18 +199,7 @@ export function QuotasCard({ team }: { team?: string }) {
               {
                 header: 'In use',
                 width: '55%',
-                cell: ({ dimension, scope, used, limit }) => {
-                  const { format } = DIMENSIONS[dimension];
-                  return (
-                    <Meter
-                      showLabel
-                      label={labelOf({ dimension, scope })}
-                      value={used}
-                      max={limit}
-                      text={`${format(used)} of ${format(limit)}`}
-                    />
-                  );
-                },
+                cell: (limit) => <QuotaMeter of={limit} />,
               },
             ]}
           />

@@ -2,7 +2,7 @@
 import { useQuery } from '@tanstack/preact-query';
 import type { SandboxEventPage, SandboxRecord } from '../../../../protocol/api/history.ts';
 import type { SandboxDetail, SandboxState } from '../../../../protocol/api/sandboxes.ts';
-import { api, ApiError, path, type Query, request, withQuery } from '../../api/client.ts';
+import { api, hasStatus, path, type Query, request, withQuery } from '../../api/client.ts';
 import { useScope } from '../../api/me.ts';
 
 export interface Subject {
@@ -39,9 +39,6 @@ export function useInside<T>(
     retry: false,
   });
 }
-
-const hasStatus = (error: unknown, status: number) =>
-  error instanceof ApiError && error.status === status;
 
 const REFRESH_MS = 2000;
 

@@ -1,6 +1,6 @@
 import { useQuery } from '@tanstack/preact-query';
 import type { BuildProgress, BuildState, RecentBuild } from '../../../../protocol/api/templates.ts';
-import { api, ApiError, path, withQuery } from '../../api/client.ts';
+import { api, hasStatus, path, withQuery } from '../../api/client.ts';
 import { Badge, type Tone } from '../../ui/badge.tsx';
 import { formatDuration } from '../../ui/format.ts';
 import { LogView } from '../../ui/log-view.tsx';
@@ -97,7 +97,7 @@ function useBuildProgress(template: string, build: string) {
         const more = await api.get<BuildProgress>(route, { logsOffset: known.length }, signal);
         return { ...more, logEntries: [...known, ...more.logEntries] };
       } catch (error) {
-        if (error instanceof ApiError && error.status === 404) return null;
+        if (hasStatus(error, 404)) return null;
         throw error;
       }
     },

@@ -2,7 +2,7 @@ import { Flame } from 'lucide-preact';
 import { useState } from 'preact/hooks';
 import type { Overview, PoolFill } from '../../../../protocol/api/overview.ts';
 import type { PoolReport } from '../../../../protocol/api/templates.ts';
-import { api, ApiError, path } from '../../api/client.ts';
+import { api, hasStatus, path } from '../../api/client.ts';
 import { useGet } from '../../api/hooks.ts';
 import { useMe, useScope } from '../../api/me.ts';
 import { Button } from '../../ui/button.tsx';
@@ -79,7 +79,7 @@ export function TemplatePool({ template }: { template: string }) {
   const [isResizing, setIsResizing] = useState(false);
   const [isOperators, setIsOperators] = useState(false);
   const pool = useGet<PoolReport>(route, {}, { refreshMs: REFRESH_MS, enabled: !isOperators });
-  if (pool.error instanceof ApiError && pool.error.status === 403) setIsOperators(true);
+  if (hasStatus(pool.error, 403)) setIsOperators(true);
   if (isOperators) return <OperatorsPool template={template} />;
 
   return (

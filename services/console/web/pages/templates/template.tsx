@@ -6,7 +6,7 @@ import type {
   TemplateBuildInfo,
   TemplateInfo,
 } from '../../../../protocol/api/templates.ts';
-import { api, ApiError, path, withQuery } from '../../api/client.ts';
+import { api, hasStatus, path, withQuery } from '../../api/client.ts';
 import { useGet } from '../../api/hooks.ts';
 import { useMe } from '../../api/me.ts';
 import { useAddressQuery } from '../../ui/address.ts';
@@ -22,8 +22,6 @@ import { BuildBadge, BuildLog, BuildTable } from './builds.tsx';
 import { TemplatePool } from './pools.tsx';
 import { formatSize, POLLED } from './templates.tsx';
 
-const isMissing = (error: unknown) => error instanceof ApiError && error.status === 404;
-
 export function Template() {
   const name = useRoute().params.name!;
   return <TemplatePage key={name} name={name} />;
@@ -37,8 +35,8 @@ function TemplatePage({ name }: { name: string }) {
   // A template whose first build has not succeeded has builds, and nothing else.
   const template = useGet<TemplateInfo>(path`/templates/${name}`, {}, POLLED);
   const builds = useGet<TemplateBuildInfo[]>(path`/templates/${name}/builds`, {}, POLLED);
-  const info = isMissing(template.error) ? undefined : template.data;
-  const isUnknown = isMissing(useLastError(builds));
+  const info = hasStatus(template.error, 404) ? undefined : template.data;
+  const isUnknown = hasStatus(useLastError(builds), 404);
   const isOwnBuild = info?.builtByTeam === team.name;
 
   const remove = () =>
