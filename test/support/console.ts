@@ -2,7 +2,8 @@
 import { expect } from 'chai';
 import type { Browser, BrowserContextOptions, Page } from 'playwright-core';
 import { Agent, fetch, type RequestInit } from 'undici';
-import { launchChromium } from './chromium.ts';
+import { accessibilityProblems, launchChromium } from './chromium.ts';
+import { until } from './until.ts';
 
 /** The cluster's console, or the one that `SANDBAR_TEST_CONSOLE_URL` names, such as `npm run console`. */
 export function consoleUrl(): string {
@@ -63,6 +64,27 @@ export async function newConsolePage(
   await page.unrouteAll();
   return page;
 }
+
+/** Checks a loaded page with axe. It looks again after a problem, since a live page can change under axe. */
+export async function expectAccessible(page: Page): Promise<void> {
+  await page.getByRole('status', { name: 'Loading' }).first().waitFor({ state: 'detached' });
+  await until(async () => expect(await accessibilityProblems(page)).to.eql([]));
+}
+
+export async function expectAccessibleInBothThemes(page: Page): Promise<void> {
+  for (const colorScheme of ['dark', 'light'] as const) {
+    await page.emulateMedia({ colorScheme, reducedMotion: 'reduce' });
+    await expectAccessible(page);
+  }
+}
+
+/** Checks that a page does not scroll sideways. Charts follow a new size a frame late. */
+export const expectToFitWindow = (page: Page) =>
+  until(async () =>
+    expect(await page.evaluate('document.documentElement.scrollWidth')).to.be.at.most(
+      page.viewportSize()!.width,
+    ),
+  );
 
 /**
  * Call it in a `describe`. It gives a function that opens a path of the console, signed in. Chromium

@@ -1,7 +1,6 @@
 // Signing in, in Chromium.
 import { expect } from 'chai';
-import { accessibilityProblems } from '../../support/chromium.ts';
-import { useConsole } from '../../support/console.ts';
+import { expectAccessibleInBothThemes, useConsole } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 
 export function describeBrowser(rig) {
@@ -35,10 +34,7 @@ export function describeBrowser(rig) {
       await field.fill('wrong');
       await field.press('Enter');
       await page.getByRole('alert').getByText('Invalid API key').waitFor();
-      for (const colorScheme of ['light', 'dark']) {
-        await page.emulateMedia({ colorScheme, reducedMotion: 'reduce' });
-        await until(async () => expect(await accessibilityProblems(page)).to.eql([]));
-      }
+      await expectAccessibleInBothThemes(page);
 
       await field.fill(key);
       await field.press('Enter');

@@ -1,9 +1,8 @@
 import { expect } from 'chai';
 import { CONFIG_MAPS, NAMESPACES } from '../../../services/platform/kube/resources.ts';
 import { api } from '../../support/api.ts';
-import { accessibilityProblems } from '../../support/chromium.ts';
 import { createNamespace, kube } from '../../support/cluster.ts';
-import { useConsole } from '../../support/console.ts';
+import { expectAccessible, useConsole } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 import { SYSTEM } from '../rollout.ts';
 
@@ -45,7 +44,7 @@ describe("the console's keys @long", () => {
   it('lets an admin bound a team, and make, bound, rotate and delete its keys', async () => {
     const page = await open('/keys');
     await page.getByRole('link', { name: team }).waitFor();
-    expect(await accessibilityProblems(page)).to.eql([]);
+    await expectAccessible(page);
     await page.getByRole('link', { name: team }).click();
 
     await page.getByRole('button', { name: 'Edit team quota' }).click();
@@ -53,18 +52,22 @@ describe("the console's keys @long", () => {
     await submit(page, 'Save quota');
     const meter = page.getByRole('meter', { name: 'Memory, running' });
     expect(await meter.getAttribute('aria-valuetext')).to.equal('0 B of 1.5 GiB');
-    expect((await settings()).quota.limits).to.eql([
-      { dimension: 'limits.memory', scope: 'running', limit: 1536 },
-    ]);
+    await until(async () =>
+      expect((await settings()).quota?.limits).to.eql([
+        { dimension: 'limits.memory', scope: 'running', limit: 1536 },
+      ]),
+    );
 
     await page.getByRole('button', { name: 'Create key' }).click();
     await page.getByLabel('Key name').fill('deploy');
     await submit(page, 'Create key');
     const secret = await takeSecret(page);
     await page.getByText(`e2b_6f…${secret.slice(-4)}`).waitFor();
-    expect((await keysOfTeam())[1].lastUsed).to.equal(null);
+    const listed = () =>
+      until(async () => (await keysOfTeam()).find(({ name }) => name === 'deploy'));
+    expect((await listed()).lastUsed).to.equal(null);
     expect(await statusWith(secret)).to.equal(200);
-    await until(async () => (await keysOfTeam())[1].lastUsed);
+    await until(async () => (await listed()).lastUsed);
 
     await act(page, 'deploy', 'Edit quota');
     await page.getByLabel('Sandboxes, with paused').fill('3');
@@ -76,7 +79,7 @@ describe("the console's keys @long", () => {
     await act(page, 'deploy', 'Rotate');
     await submit(page, 'Rotate');
     const rotated = await takeSecret(page);
-    expect(await statusWith(rotated)).to.equal(200);
+    await until(async () => (await statusWith(rotated)) === 200);
     await until(async () => (await statusWith(secret)) === 401);
 
     await act(page, 'deploy', 'Delete');
@@ -92,14 +95,14 @@ describe("the console's keys @long", () => {
     const box = page.getByRole('checkbox', { name: 'Keys share' });
     await box.waitFor();
     expect(await page.getByRole('button', { name: 'Edit team quota' }).count()).to.equal(0);
-    expect(await accessibilityProblems(page)).to.eql([]);
+    await expectAccessible(page);
 
     await box.click();
     await page.getByRole('dialog', { name: 'Share among all keys?' }).waitFor();
     expect((await settings()).sharing).to.equal(false);
     await submit(page, 'Share');
     await until(() => box.isChecked());
-    expect((await settings()).sharing).to.equal(true);
+    await until(async () => (await settings()).sharing);
 
     await page.goto('/keys/admin');
     await page.getByText("Only an admin can manage another team's keys").waitFor();

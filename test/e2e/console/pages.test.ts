@@ -3,9 +3,9 @@ import { expect } from 'chai';
 import { Sandbox, Template, Volume } from 'e2b';
 import type { Locator, Page } from 'playwright-core';
 import { run } from '../../../infra/local/host/command.ts';
-import { accessibilityProblems } from '../../support/chromium.ts';
+import { api } from '../../support/api.ts';
 import { createNamespace, kube, NAMESPACES, Pool } from '../../support/cluster.ts';
-import { useConsole } from '../../support/console.ts';
+import { expectAccessible, expectToFitWindow, useConsole } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 import { newestPython } from '../clients/python.ts';
 import { baseImage } from '../images.ts';
@@ -13,11 +13,9 @@ import { baseImage } from '../images.ts';
 const HOSTILE = '<img src=x onerror=alert(1)>';
 
 async function call(method: string, path: string, body?: object, key = process.env.E2B_API_KEY) {
-  const init = { method, headers: { 'X-API-Key': key }, body: JSON.stringify(body) };
-  const reply = await fetch(process.env.E2B_API_URL + path, init);
-  const text = await reply.text();
-  expect(reply.ok, text).to.equal(true);
-  return text && JSON.parse(text);
+  const reply = await api(method, path, { body, key });
+  expect(reply.status, JSON.stringify(reply.body)).to.be.below(300);
+  return reply.body;
 }
 
 const button = (within: Page | Locator, name: string) =>
@@ -28,14 +26,13 @@ const lists = (page: Page, ids: string[]) =>
   until(async () => expect(await listedIds(page)).to.eql(ids));
 
 /** Checks a page with axe in the light theme, and in the dark one in a narrow window, where it must fit. */
-async function expectAccessible(page: Page) {
-  await page.getByRole('status', { name: 'Loading' }).first().waitFor({ state: 'detached' });
-  expect(await accessibilityProblems(page)).to.eql([]);
+async function expectUsable(page: Page) {
+  await expectAccessible(page);
   const wide = page.viewportSize();
   await page.emulateMedia({ colorScheme: 'dark' });
   await page.setViewportSize({ width: 380, height: 800 });
-  expect(await accessibilityProblems(page)).to.eql([]);
-  expect(await page.evaluate('document.documentElement.scrollWidth')).to.be.at.most(380);
+  await expectAccessible(page);
+  await expectToFitWindow(page);
   await page.emulateMedia({ colorScheme: 'light' });
   await page.setViewportSize(wide);
 }
@@ -83,7 +80,7 @@ describe("the console's pages", () => {
     const page = await open('/sandboxes', { apiKey });
     await lists(page, [second, first]);
     await row(page, first).getByRole('meter', { name: 'Memory' }).waitFor();
-    await expectAccessible(page);
+    await expectUsable(page);
 
     await button(page, 'Started').click();
     await lists(page, [first, second]);
@@ -129,7 +126,7 @@ describe("the console's pages", () => {
     await page.getByLabel('Metadata').fill('no value');
     await button(page, 'Create').click();
     await page.getByRole('alert').getByText('line 1 must look like name=value').waitFor();
-    expect(await accessibilityProblems(page)).to.eql([]);
+    await expectAccessible(page);
     await page.getByLabel('Metadata').fill('task=a=b');
     await page.getByLabel('Environment variables').fill('WHO=the console');
     await button(page, 'Create').click();
@@ -144,7 +141,7 @@ describe("the console's pages", () => {
     await page.getByRole('table', { name: 'Quotas' }).getByText('1 of 20').waitFor();
     await page.locator('canvas').nth(1).waitFor();
     expect(await page.getByRole('table', { name: 'Nodes' }).count()).to.equal(0);
-    await expectAccessible(page);
+    await expectUsable(page);
   });
 
   it('show a first visitor lines of JavaScript and Python that make a sandbox @long', async () => {
@@ -196,20 +193,22 @@ describe("the console's pages", () => {
     await page.getByLabel('Sandboxes to keep ready').fill('1');
     await button(page.getByRole('dialog'), 'Resize').click();
     await page.getByText(/^[01] of 1 ready$/).waitFor();
-    expect((await call('GET', '/templates/built/pool', undefined, apiKey)).size).to.equal(1);
+    await until(
+      async () => (await call('GET', '/templates/built/pool', undefined, apiKey)).size === 1,
+    );
     expect(await page.getByRole('log').getByText(/^Said/).count()).to.equal(1);
-    await expectAccessible(page);
+    await expectUsable(page);
     expect(JSON.stringify(await call('GET', '/team/builds'))).not.to.contain(buildId);
 
     await button(page, 'Delete').click();
     await button(page.getByRole('dialog'), 'Delete').click();
     await page
       .getByRole('table', { name: 'Templates' })
-      .getByRole('link', { name: 'base' })
+      .getByRole('link', { name: 'base', exact: true })
       .click();
     await page.getByText('The operator sets its size').waitFor();
     expect(await button(page, 'Delete').count()).to.equal(0);
-    expect(await Template.exists('built', { apiKey })).to.equal(false);
+    await until(async () => !(await Template.exists('built', { apiKey })));
   });
 
   it('create a volume, and delete it only when that is confirmed @long', async () => {
@@ -223,12 +222,12 @@ describe("the console's pages", () => {
     await page.getByRole('dialog', { name: 'Delete the volume' }).waitFor();
     await page.keyboard.press('Enter');
     await page.getByRole('dialog').waitFor({ state: 'detached' });
-    await expectAccessible(page);
-    expect(await names()).to.eql(['work']);
+    await expectUsable(page);
+    await until(async () => expect(await names()).to.eql(['work']));
     await page.keyboard.press('Enter');
     await button(page.getByRole('dialog'), 'Delete').click();
     await page.getByText('No volumes yet').waitFor();
-    expect(await names()).to.eql([]);
+    await until(async () => expect(await names()).to.eql([]));
   });
 
   it("show an admin the nodes and every team's sandboxes, and a team what the admin did @long", async () => {
@@ -241,7 +240,7 @@ describe("the console's pages", () => {
 
     const page = await open('/audit', { apiKey });
     expect(await row(page, sandboxId).innerText()).to.match(/admin\s+API key\s+Kill/);
-    await expectAccessible(page);
+    await expectUsable(page);
   });
 
   it('work by keyboard, keep a chosen theme, and come back after signing in @long', async () => {
@@ -256,6 +255,8 @@ describe("the console's pages", () => {
     await until(async () => expect(await focused()).to.equal('Volumes'));
     expect(await page.title()).to.equal('Volumes · Sandbar');
 
+    // A call that is still to be sent would lead to the sign-in page, and cut the reload short.
+    await page.getByText('No volumes yet').or(page.getByRole('table')).waitFor();
     await page.context().clearCookies();
     await page.reload();
     await page.getByLabel('API key').fill(apiKey);

@@ -5,9 +5,14 @@ import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { WebSocket } from 'ws';
 import { api } from '../../support/api.ts';
-import { accessibilityProblems } from '../../support/chromium.ts';
 import { temporaryPools } from '../../support/cluster.ts';
-import { consoleFetch, consoleUrl, sessionCookie, useConsole } from '../../support/console.ts';
+import {
+  consoleFetch,
+  consoleUrl,
+  expectAccessibleInBothThemes,
+  sessionCookie,
+  useConsole,
+} from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 import { testImage } from '../images.ts';
 
@@ -51,22 +56,11 @@ describe("a sandbox's page @long", () => {
     await page.getByRole('dialog').waitFor({ state: 'detached' });
   }
 
-  async function expectAccessible(page) {
-    await page.emulateMedia({ reducedMotion: 'reduce' });
-    for (const colorScheme of ['dark', 'light']) {
-      await page.emulateMedia({ colorScheme });
-      await page.evaluate(
-        'new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))',
-      );
-      expect(await accessibilityProblems(page), colorScheme).to.eql([]);
-    }
-  }
-
   it('shows its metadata as text, its graphs, its log, and why a request is stopped', async () => {
     const page = await openTab('');
     await page.getByText(`note=${MARKUP}`).waitFor();
     await page.getByRole('img', { name: 'Memory over time' }).locator('canvas').waitFor();
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
 
     await goTo(page, 'Logs');
     await page.getByRole('log').getByText('Sandbox claimed').waitFor();
@@ -79,7 +73,7 @@ describe("a sandbox's page @long", () => {
     await page.getByLabel('Destination').fill('203.0.113.7:22');
     await button(page, 'Check').click();
     await page.getByText("Decided by: the caller's denyOut").waitFor();
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
   });
 
   it('has a terminal that follows the window, can be left by keyboard, and ends with its page', async () => {
@@ -98,7 +92,7 @@ describe("a sandbox's page @long", () => {
     expect(await navy.evaluate((span) => getComputedStyle(span).color)).to.equal('rgb(0, 0, 130)');
     // To follow a link, xterm would open a dialog, which fails the test.
     await navy.click({ force: true });
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
 
     await run('seq 100000; echo flood$((6*7))');
     await rows.getByText('flood42').waitFor();
@@ -128,13 +122,13 @@ describe("a sandbox's page @long", () => {
       new RegExp(`^8080-${id}\\.`),
     );
     expect(await link.getAttribute('rel')).to.include('noopener');
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
 
     await goTo(page, 'Processes');
     const server = page.getByRole('row', { name: MARKUP });
     await server.waitFor();
     expect(await page.getByText('Main', { exact: true }).count()).to.equal(1);
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
     await server.getByRole('button', { name: 'Kill process' }).click();
     await submit(page, 'Kill');
     await server.waitFor({ state: 'detached' });
@@ -156,7 +150,7 @@ describe("a sandbox's page @long", () => {
         .setInputFiles({ name, mimeType: 'text/html', buffer: content });
     await upload(Buffer.from('first'));
     await button(page, `Delete ${name}`).waitFor();
-    await expectAccessible(page);
+    await expectAccessibleInBothThemes(page);
     const content = randomBytes(2 * 2 ** 20);
     await upload(content);
     await page.getByRole('dialog').waitFor();
@@ -242,7 +236,9 @@ describe("a sandbox's page @long", () => {
     const before = Date.parse((await detail()).deadline);
     await button(page, 'Extend').click();
     await submit(page, 'Extend');
-    expect(Date.parse((await detail()).deadline) - before).to.be.above(890_000);
+    await until(async () =>
+      expect(Date.parse((await detail()).deadline) - before).to.be.above(890_000),
+    );
 
     await button(page, 'Fork').click();
     await submit(page, 'Fork');
@@ -264,9 +260,11 @@ describe("a sandbox's page @long", () => {
     await page.getByText('This sandbox has ended').waitFor();
     await page.goto(`/sandboxes/${id}/events`);
     await page.getByRole('list', { name: 'Events' }).getByText('Ended', { exact: true }).waitFor();
-    const { sandbox: record } = (await api('GET', `/team/sandboxes/${id}/events`, { key: owner }))
-      .body;
-    await page.getByRole('status').getByText(record.end.message).waitFor();
-    await expectAccessible(page);
+    const end = await until(
+      async () =>
+        (await api('GET', `/team/sandboxes/${id}/events`, { key: owner })).body.sandbox?.end,
+    );
+    await page.getByRole('status').getByText(end.message).waitFor();
+    await expectAccessibleInBothThemes(page);
   });
 });

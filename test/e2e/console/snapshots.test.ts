@@ -1,8 +1,7 @@
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { api } from '../../support/api.ts';
-import { accessibilityProblems } from '../../support/chromium.ts';
-import { useConsole } from '../../support/console.ts';
+import { expectAccessible, expectToFitWindow, useConsole } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 
 const HOSTILE = '<img src=x onerror=alert(1)>';
@@ -53,7 +52,7 @@ describe("the console's family tree @long", () => {
     await details.getByRole('heading', { name }).waitFor();
     await details.getByText(HOSTILE).waitFor();
     await page.waitForURL(/selected=cp-/);
-    expect(await accessibilityProblems(page)).to.eql([]);
+    await expectAccessible(page);
 
     await press('Enter');
     await page.getByRole('dialog').getByLabel('Template').waitFor();
@@ -67,8 +66,8 @@ describe("the console's family tree @long", () => {
     await page.setViewportSize({ width: 380, height: 800 });
     await page.goBack();
     await shows(source, fork, name, `${clone}Clone`);
-    expect(await accessibilityProblems(page)).to.eql([]);
-    expect(await page.evaluate('document.documentElement.scrollWidth')).to.be.at.most(380);
+    await expectAccessible(page);
+    await expectToFitWindow(page);
 
     await details.getByRole('button', { name: 'Delete' }).click();
     expect(await call('GET', `/snapshots?name=${name}`)).to.have.length(1);

@@ -2,9 +2,8 @@ import { text } from 'node:stream/consumers';
 import { expect } from 'chai';
 import { Sandbox } from 'e2b';
 import { api } from '../../support/api.ts';
-import { accessibilityProblems } from '../../support/chromium.ts';
 import { createNamespace } from '../../support/cluster.ts';
-import { useConsole } from '../../support/console.ts';
+import { expectAccessible, useConsole } from '../../support/console.ts';
 import { until } from '../../support/until.ts';
 
 const HOSTILE = '=cmd()<img src=x onerror=alert(1)>';
@@ -36,7 +35,7 @@ describe("the console's usage page @long", () => {
       .locator('canvas')
       .waitFor();
     expect(await page.getByRole('table').getByRole('row').count()).to.equal(2);
-    expect(await accessibilityProblems(page)).to.eql([]);
+    await expectAccessible(page);
 
     const [download] = await Promise.all([
       page.waitForEvent('download'),
@@ -55,6 +54,6 @@ describe("the console's usage page @long", () => {
     await admin.getByRole('table', { name: 'Usage by team' }).waitFor();
     await admin.goto(`/usage?team=${team}`);
     await admin.getByRole('cell', { name: HOSTILE }).waitFor();
-    expect(await accessibilityProblems(admin)).to.eql([]);
+    await expectAccessible(admin);
   });
 });
