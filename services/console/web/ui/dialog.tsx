@@ -6,6 +6,7 @@ import { refresh } from '../api/hooks.ts';
 import { Button, IconButton } from './button.tsx';
 import { Notice } from './states.tsx';
 import { createStore } from './store.ts';
+import { toast } from './toast.tsx';
 
 interface DialogProps {
   title: string;
@@ -46,7 +47,14 @@ interface FormDialogProps extends DialogProps {
 }
 
 export function FormDialog({ submitLabel, danger, onSubmit, children, ...rest }: FormDialogProps) {
-  const submission = useMutation({ mutationFn: onSubmit, onSuccess: () => void refresh() });
+  const isShown = useRef(true);
+  useLayoutEffect(() => () => void (isShown.current = false), []);
+  const submission = useMutation({
+    mutationFn: onSubmit,
+    onSuccess: () => void refresh(),
+    // Closing the dialog does not stop the act, whose failure must still be told.
+    onError: (error) => isShown.current || toast(error.message, 'danger'),
+  });
   return (
     <Dialog {...rest}>
       <form
