@@ -100,6 +100,7 @@ import {
 import { forcedPauseReconciler } from './disruption/forced-pauses.ts';
 import { evacuationReconciler, isDepartureChange } from './disruption/nodes.ts';
 import { onNewEvents, webhookReconciler } from './event-journal/deliveries.ts';
+import { ReadingsBudget } from './event-journal/readings-budget.ts';
 import { ReadingsCollector } from './event-journal/readings-collector.ts';
 import { LifecycleRecorder } from './event-journal/recorder.ts';
 import { identityReconciler } from './identity-tokens.ts';
@@ -647,7 +648,8 @@ export async function startLifecycleEvents(
   const { readings } = history;
   if (archive && readings) {
     const { keepDays } = retention;
-    void new ReadingsCollector({ agents, pods, archive, readings, keepDays }, signal).run();
+    const budget = new ReadingsBudget(settings.STATE_LIMITS, keepDays);
+    void new ReadingsCollector({ agents, pods, archive, readings, budget, keepDays }, signal).run();
   }
 
   const mayCall = webhookAddressFilter(settings.WEBHOOK_RANGES, policies);

@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { segmentBytes } from '../../services/controller/event-journal/compact.ts';
+import { ReadingsBudget } from '../../services/controller/event-journal/readings-budget.ts';
 import { ReadingsCollector } from '../../services/controller/event-journal/readings-collector.ts';
 import {
   ARCHIVE_INDEX,
@@ -137,8 +138,9 @@ describe('lifecycle events that the journal has no room for @long', () => {
     expect(missing).to.include(`no agent answers on node ${pod.node}`);
 
     const { archive, readings } = history;
+    const budget = new ReadingsBudget({ perTeam: 2 ** 30, byTeam: {} }, 7);
     const collector = new ReadingsCollector(
-      { agents, pods, archive, readings, keepDays: 7 },
+      { agents, pods, archive, readings, budget, keepDays: 7 },
       new AbortController().signal,
     );
     readings.add = () => Promise.reject(new Error('away'));

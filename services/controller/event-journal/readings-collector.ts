@@ -5,6 +5,7 @@ import type { SandboxDeps } from '../../domain/sandbox/deps.ts';
 import { podHasEnded } from '../../domain/sandbox/pod.ts';
 import { DAY_MS, HOUR_MS } from '../../platform/duration.ts';
 import { log } from '../../platform/telemetry/log.ts';
+import type { ReadingsBudget } from './readings-budget.ts';
 
 /** How long readings gather on their nodes before one batch takes them all. */
 const ROUND_MS = 10_000;
@@ -19,6 +20,7 @@ const CALL_TIMEOUT_MS = 5000;
 interface CollectorDeps extends Pick<SandboxDeps, 'agents' | 'pods'> {
   readonly archive: EventArchive;
   readonly readings: ReadingsArchive;
+  readonly budget: ReadingsBudget;
   readonly keepDays: number;
 }
 
@@ -43,8 +45,9 @@ export class ReadingsCollector {
   async run(): Promise<void> {
     this.deps.pods.onChange((next, previous) => {
       const node = previous?.spec.nodeName;
-      if (node && (!next || podHasEnded(next)))
-        this.#dueUntilMs.set(node, Date.now() + AFTER_POD_MS);
+      if (!node || (next && !podHasEnded(next))) return;
+      this.#dueUntilMs.set(node, Date.now() + AFTER_POD_MS);
+      this.deps.budget.remember(previous.metadata);
     });
     while (!this.signal.aborted) {
       const hasMore = await this.round(Date.now()).catch((err: unknown) => {
@@ -82,14 +85,18 @@ export class ReadingsCollector {
   }
 
   async #collect(nodes: readonly string[], now: number): Promise<boolean> {
-    const { readings, keepDays } = this.deps;
+    const { readings, budget, keepDays } = this.deps;
     const replies = await Promise.all(nodes.map((node) => this.#ask(node)));
     const filled = replies.filter(({ pods }) => pods.length > 0);
     for (const { node } of filled) this.#dueUntilMs.set(node, now + AFTER_POD_MS);
     const all = filled.flatMap(({ node, pods }) =>
       pods.map(({ uid, packed }) => ({ pod: { node, uid }, packed })),
     );
-    await readings.add(all, Math.ceil(now + keepDays * DAY_MS), this.signal);
+    const kept = all.filter((each) => budget.hasRoomFor(each, now));
+    await readings.add(kept, Math.ceil(now + keepDays * DAY_MS), this.signal);
+    for (const each of kept) budget.charge(each, now);
+    const pods = all.length - kept.length;
+    if (pods > 0) log.warn({ pods }, "Dropped last logs and metrics beyond their team's share");
     for (const { node, pods } of filled) {
       this.#stored.set(
         node,

@@ -85,7 +85,7 @@ async function fetchPacked({ history, agents }: ReadingsDeps, pod: PodRef): Prom
   if (packed) return packed;
   throw new Error(
     problem ??
-      `node ${pod.node} has none. The pod ran without the node agent or with an older or another runtime, the node or its agent restarted as the pod ended, or they have expired`,
+      `node ${pod.node} has none. The pod ran without the node agent or with an older or another runtime, the node or its agent restarted as the pod ended, its team was over its share of the store, or they have expired`,
   );
 }
 
