@@ -67,7 +67,7 @@ describe('a copy out of a sandbox whose runtime lies', () => {
 
   async function refusal(entries: object[], content = () => Readable.from([Buffer.from('x')])) {
     const runtime = {
-      download: async () => content(),
+      download: async () => ({ content: content() }),
       files: {
         stat: async () => ({ entry: directory('../outside') }),
         listDir: async ({ path }) => ({ entries: path === '/top' ? entries : [file('planted')] }),
