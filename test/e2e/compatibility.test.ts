@@ -33,9 +33,16 @@ function documented(column) {
   return Object.fromEntries(rows.map((row) => [row[1], row[header.indexOf(column)]]));
 }
 
+/** The message has each difference whole, since a parallel run prints no diff. */
+function expectOutcomes(printed, expected) {
+  const outcomes = JSON.parse(printed);
+  const odd = Object.entries(outcomes).filter(([name, outcome]) => outcome !== expected[name]);
+  expect(outcomes, odd.flat().join('\n')).to.eql(expected);
+}
+
 function holdsOnLoopback({ column, command }) {
   it(`holds for ${column} on the loopback URLs`, async () => {
-    expect(JSON.parse(await run(await command('sync')))).to.eql(documented(column));
+    expectOutcomes(await run(await command('sync')), documented(column));
   });
 }
 
@@ -45,9 +52,7 @@ function holdsThroughIngress({ column, command }) {
       name,
       cell.replace('domain', 'yes'),
     ]);
-    expect(JSON.parse(await viaDomain(await command('async')))).to.eql(
-      Object.fromEntries(expected),
-    );
+    expectOutcomes(await viaDomain(await command('async')), Object.fromEntries(expected));
   });
 }
 
