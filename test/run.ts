@@ -9,8 +9,8 @@ import { SELECTIONS } from './support/selection.ts';
 const RUNS = {
   everyday: [
     // The unit tests are over before the cluster has started.
-    [['test:e2e', 'everyday'], ['test:unit']],
-    [['test:api', ...SELECTIONS.everyday], ['check']],
+    [['test:e2e', 'everyday'], ['test:unit'], ['check']],
+    [['test:api', ...SELECTIONS.everyday]],
   ],
   long: [
     [['test:api', ...SELECTIONS.long]],
@@ -48,8 +48,13 @@ async function runTier([script, ...args]: string[]) {
   totals.failed += Math.max(sum('failures'), code !== 0 || isEmpty ? 1 : 0);
 }
 
+const started = [];
 for (const step of RUNS[process.argv[2]]) {
-  await Promise.all(step.map(runTier));
+  const tiers = step.map(runTier);
+  started.push(...tiers);
+  // No test needs `check`, so it goes on beside the next step.
+  await Promise.all(tiers.filter((_, index) => step[index][0] !== 'check'));
 }
+await Promise.all(started);
 console.log(`${totals.passed} passed, ${totals.failed} failed, ${totals.skipped} skipped`);
 process.exitCode = totals.failed > 0 ? 1 : 0;
