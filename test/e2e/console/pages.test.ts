@@ -45,7 +45,8 @@ describe("the console's pages", () => {
   before(async () => {
     team = await createNamespace();
     const container = { image: await baseImage(), imagePullPolicy: 'Never' };
-    pool = await Pool.create({ namespace: team, name: 'base', container });
+    // Not named `base`: an admin's creates in other tests take from every pool of that name.
+    pool = await Pool.create({ namespace: team, container });
     const quota = { limits: [{ dimension: 'sandbox.count', scope: 'all', limit: 20 }] };
     ({ key: apiKey, id: keyId } = await call('POST', '/api-keys', {
       name: 'pages',
@@ -122,7 +123,7 @@ describe("the console's pages", () => {
   it('create a sandbox, and count it in the overview @long', async () => {
     const page = await open('/sandboxes', { apiKey });
     await button(page, 'Create sandbox').click();
-    await page.getByRole('dialog').getByLabel('Template').selectOption('base');
+    await page.getByRole('dialog').getByLabel('Template').selectOption(pool.name);
     await page.getByLabel('Metadata').fill('no value');
     await button(page, 'Create').click();
     await page.getByRole('alert').getByText('line 1 must look like name=value').waitFor();
@@ -177,7 +178,7 @@ describe("the console's pages", () => {
 
   it("follow a template's first build, resize its pool and delete it @long", async () => {
     const steps = Template()
-      .fromTemplate('base')
+      .fromTemplate(pool.name)
       .runCmd(`echo 'said ${HOSTILE}' | tr s S; until [ -e /tmp/go ]; do sleep 0.1; done`);
     const { buildId } = await Template.buildInBackground(steps, 'built', { apiKey });
     const page = await open('/templates', { apiKey });
@@ -204,7 +205,7 @@ describe("the console's pages", () => {
     await button(page.getByRole('dialog'), 'Delete').click();
     await page
       .getByRole('table', { name: 'Templates' })
-      .getByRole('link', { name: 'base', exact: true })
+      .getByRole('link', { name: pool.name, exact: true })
       .click();
     await page.getByText('The operator sets its size').waitFor();
     expect(await button(page, 'Delete').count()).to.equal(0);
