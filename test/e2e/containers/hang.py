@@ -1,10 +1,5 @@
-"""Ways in which a FUSE mount can hang. Each prints a line once it does."""
+"""Ways in which a FUSE mount can hang. Each prints a line once it does, or is about to."""
 import glob, mmap, os, signal, socket, struct, subprocess, sys, threading, time
-
-
-def until(holds):
-    while not holds():
-        time.sleep(0.01)
 
 
 def own_mount(folder):
@@ -27,11 +22,10 @@ def locked_file(mounted, server, ordinary):
     os.write(file, bytes(1 << 20))
     os.kill(int(server), signal.SIGSTOP)
     # The signal takes effect later, and a thread that still runs would bring the page.
-    until(lambda: all("\nState:\tT" in open(path).read() for path in glob.glob(f"/proc/{server}/task/*/status")))
-    writer = threading.Thread(target=os.write, args=[file, page])
-    writer.start()
-    until(lambda: open(f"/proc/self/task/{writer.native_id}/syscall").read().split()[1:2] == [hex(file)])
+    while not all("\nState:\tT" in open(path).read() for path in glob.glob(f"/proc/{server}/task/*/status")):
+        time.sleep(0.01)
     print("hung", flush=True)
+    os.write(file, page)
 
 
 globals()[sys.argv[1]](*sys.argv[2:])
